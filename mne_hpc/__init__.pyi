@@ -1,0 +1,13 @@
+from . import datasets as datasets
+from . import models as models
+from . import stimuli as stimuli
+from . import viz as viz
+from .estimator.coder import HybridPredictiveCoder as HybridPredictiveCoder
+from .estimator.coder import SeenStimulusWarning as SeenStimulusWarning
+from .model_selection import StimulusKFold as StimulusKFold
+from .preprocessing.annotations import epochs_from_raw as epochs_from_raw
+from .preprocessing.epocher import WindowEpocher as WindowEpocher
+from .stimuli.segmenter import VGGSegmenter as VGGSegmenter
+from .windows import Windows as Windows
+
+__version__: str
