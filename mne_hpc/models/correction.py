@@ -1,0 +1,37 @@
+"""Correct a forecast by what is then observed."""
+
+import torch
+from torch import Tensor, nn
+
+
+class Correction(nn.Module):
+    """Blend a step's forecast with its observation, or with the sequence's start.
+
+    A forecast hedges against a shot cut. Once the observation tells whether there was
+    one, the blend can follow the observation, or go back to the sharper cue.
+
+    Parameters
+    ----------
+    n_channels : int
+        Channels of the maps to blend.
+    """
+
+    def __init__(self, n_channels: int) -> None:
+        super().__init__()
+        width = 32
+        self.local = nn.Conv2d(5 * n_channels, width, 1)
+        self.scene = nn.Linear(width, width)  # a cut shows over the whole map
+        self.gates = nn.Conv2d(width, 3 * n_channels, 1)
+
+    def forward(self, forecast: Tensor, observed: Tensor) -> Tensor:
+        """Give the change to the forecast; all are (batch, n_steps, channels, h, w)."""
+        maps = torch.cat([forecast, observed, observed[:, :1].expand_as(observed)], 2)
+        maps = maps.flatten(0, 1)
+        predicted, now, first = maps.chunk(3, dim=1)
+        surprises = [(now - predicted).abs(), (now - first).abs()]
+        x = self.local(torch.cat([maps, *surprises], dim=1)).relu()
+        x = x + self.scene(x.mean((2, 3))).relu()[..., None, None]
+        follow, recall, shift = self.gates(x).chunk(3, dim=1)
+        past = predicted + recall.sigmoid() * (first - predicted)
+        blend = past + follow.sigmoid() * (now - past) + shift
+        return (blend - predicted).view_as(forecast)

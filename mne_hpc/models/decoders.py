@@ -1,0 +1,75 @@
+"""Decoders from the latent map to each view."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from .encoders import N_BINS
+
+
+class SignalDecoder(nn.Module):
+    """Decode a window's slow waveform.
+
+    Parameters
+    ----------
+    latent_shape : tuple of int
+        Channels, height and width of the latent map.
+    n_chans, n_times : int
+        Shape of a window.
+    """
+
+    def __init__(
+        self, latent_shape: tuple[int, int, int], n_chans: int, n_times: int
+    ) -> None:
+        super().__init__()
+        width, length = 16, N_BINS // 2
+        self.n_times = n_times
+        self.layers = nn.Sequential(
+            nn.Flatten(),
+            nn.Linear(math.prod(latent_shape), width * length),
+            nn.Unflatten(1, (width, length)),
+            nn.ELU(),
+            nn.ConvTranspose1d(width, n_chans, 4, stride=2, padding=1),
+        )
+
+    def forward(self, latents: Tensor) -> Tensor:
+        """Map (batch, n_steps, *latent_shape) to (batch, n_steps, n_chans, n_times)."""
+        x = self.layers(latents.flatten(0, 1))
+        # Interpolation as a matrix product has a much cheaper gradient.
+        basis = torch.eye(N_BINS, device=x.device)[None]
+        x = x @ F.interpolate(basis, self.n_times, mode="linear")[0]
+        return x.unflatten(0, latents.shape[:2])
+
+
+class MaskDecoder(nn.Module):
+    """Decode the logits of a mask.
+
+    Parameters
+    ----------
+    latent_shape : tuple of int
+        Channels, height and width of the latent map.
+    mask_shape : tuple of int
+        Height and width of a mask.
+    """
+
+    def __init__(
+        self, latent_shape: tuple[int, int, int], mask_shape: tuple[int, int]
+    ) -> None:
+        super().__init__()
+        self.bias = nn.Parameter(torch.zeros(mask_shape))
+        self.layers = nn.Sequential(
+            nn.Conv2d(latent_shape[0], 32, 3, padding=1),
+            nn.GELU(),
+            nn.Conv2d(32, 64, 1),
+            nn.GELU(),
+            nn.PixelShuffle(2),
+            nn.Conv2d(16, 4, 3, padding=1),
+            nn.PixelShuffle(2),
+        )
+
+    def forward(self, latents: Tensor) -> Tensor:
+        """Map (batch, n_steps, *latent_shape) to (batch, n_steps, height, width)."""
+        x = self.layers(latents.flatten(0, 1))[:, 0].unflatten(0, latents.shape[:2])
+        return 3 * F.interpolate(x, self.bias.shape, mode="bilinear") + self.bias

@@ -1,0 +1,181 @@
+"""Encoders from each view to a Gaussian over the latent map."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from .gaussian import Gaussian
+
+CELL = 8  # mask pixels along one side of a latent cell
+N_BINS = 32  # samples kept of a window's waveform
+_N_WAVES = 4
+
+
+class BandPower(nn.Module):
+    """Filter each source in time, then square, average and take the logarithm.
+
+    Each filter is a Gaussian over log frequency with a learnt centre and width. Free
+    kernels overfit where the power carries nothing.
+
+    Parameters
+    ----------
+    n_sources, n_times : int
+        Shape of a window.
+    sfreq : float
+        Sampling rate in Hz.
+    """
+
+    octaves: Tensor
+    starts: Tensor
+
+    def __init__(self, n_sources: int, n_times: int, sfreq: float) -> None:
+        super().__init__()
+        frequencies = torch.fft.rfftfreq(n_times, 1 / sfreq)
+        self.register_buffer(
+            "octaves", frequencies.clamp(min=frequencies[1] / 4).log2()
+        )
+        top = math.log2(min(45.0, 0.4 * sfreq))
+        self.register_buffer(
+            "starts", torch.linspace(top - 3.5, top, n_sources)[:, None]
+        )
+        self.shifts = nn.Parameter(torch.zeros(n_sources, 1))
+        self.log_widths = nn.Parameter(torch.zeros(n_sources, 1))
+        # A window's start still answers the frame before; training can fade it out.
+        self.taper = nn.Parameter(torch.zeros(1, 1, 16))
+
+    def response(self) -> Tensor:
+        """Give the filters' squared gains, (n_sources, n_frequencies)."""
+        distance = self.octaves - self.starts - 2 * self.shifts
+        return (-(distance / (2 * self.log_widths).exp()).square() * 2).softmax(-1)
+
+    def forward(self, sources: Tensor) -> Tensor:
+        """Map (batch, n_sources, n_times) to log power, (batch, n_sources)."""
+        taper = F.interpolate(self.taper, sources.shape[-1], mode="linear")
+        # By Parseval's theorem this is the power after a circular convolution.
+        spectrum = torch.fft.rfft(sources * (4 * taper).sigmoid(), norm="ortho")
+        squares = torch.view_as_real(spectrum).flatten(2).square()
+        power = (squares * self.response().repeat_interleave(2, -1)).sum(-1)
+        return (power + 1e-4).log()
+
+
+class SignalEncoder(nn.Module):
+    """Encode a window by its band power and by its waveform.
+
+    Parameters
+    ----------
+    n_chans, n_times : int
+        Shape of a window.
+    sfreq : float
+        Sampling rate in Hz.
+    latent_shape : tuple of int
+        Channels, height and width of the latent map.
+    n_subjects : int
+        Number of subjects whose spatial filters may depart from the shared ones.
+    n_filters : int
+        Most spatial filters for band power; there are at most two a channel.
+    n_features : int
+        Width of the bottleneck.
+    drop_prob : float
+        Dropout rate of the waveform. It also scales the other dropout and the noise.
+    """
+
+    def __init__(
+        self,
+        n_chans: int,
+        n_times: int,
+        sfreq: float,
+        latent_shape: tuple[int, int, int],
+        n_subjects: int,
+        n_filters: int,
+        n_features: int,
+        drop_prob: float,
+    ) -> None:
+        super().__init__()
+        n_waves, self.n_bins = _N_WAVES, min(N_BINS, n_times)
+        n_filters = min(n_filters, 2 * n_chans)
+        self.noise = 0.6 * drop_prob
+        self.sizes = [n_filters, n_waves]
+        self.spatial = nn.Parameter(torch.randn(sum(self.sizes), n_chans) * 0.05)
+        self.personal = nn.Parameter(torch.zeros(n_subjects + 1, *self.spatial.shape))
+        self.power = nn.Sequential(
+            BandPower(n_filters, n_times, sfreq),
+            nn.BatchNorm1d(n_filters),
+            nn.Dropout(0.7 * drop_prob),
+            nn.Linear(n_filters, n_features),
+        )
+        self.waveform = nn.Sequential(
+            nn.Conv1d(n_waves, 3 * n_waves, 9, padding=4, bias=False),
+            nn.BatchNorm1d(3 * n_waves),
+            nn.GELU(),  # rectifies, so a response of uncertain latency still shows
+            nn.AvgPool1d(2, ceil_mode=True),
+            nn.Flatten(),
+            nn.Dropout(drop_prob),
+            nn.Linear(3 * n_waves * math.ceil(self.n_bins / 2), n_features),
+        )
+        channels, rows, columns = latent_shape
+        self.to_latent = nn.Sequential(
+            nn.Linear(n_features, 64),
+            nn.GELU(),
+            nn.Linear(64, 2 * channels * rows * columns),
+            nn.Unflatten(1, (2 * channels, rows, columns)),
+        )
+
+    def forward(self, scaled: Tensor, whitening: Tensor, subjects: Tensor) -> Gaussian:
+        """Encode each window by itself.
+
+        Parameters
+        ----------
+        scaled : Tensor, shape (batch, n_steps, n_chans, n_times)
+        whitening : Tensor, shape (batch, n_chans, n_chans)
+        subjects : Tensor of int, shape (batch,)
+
+        Returns
+        -------
+        Gaussian, over (batch, n_steps, *latent_shape)
+        """
+        spatial = self.spatial + self.personal[subjects] * (subjects > 0)[:, None, None]
+        spatial = spatial / spatial.norm(dim=-1, keepdim=True)
+        sources = ((spatial @ whitening)[:, None] @ scaled).flatten(0, 1)
+        rhythms, waves = sources.split(self.sizes, dim=1)
+        rhythms = rhythms - rhythms.mean(-1, keepdim=True)
+        waves = F.adaptive_avg_pool1d(waves, self.n_bins)
+        # A noisy window is weaker evidence, in proportion to its variance.
+        waves = waves / (1 + waves.square().mean(-1, keepdim=True))
+        if self.training:
+            waves = waves + self.noise * torch.randn_like(waves)
+        features = self.power(rhythms) + self.waveform(waves)
+        if self.training:
+            features = features + self.noise * torch.randn_like(features)
+        return Gaussian.from_map(
+            self.to_latent(features).unflatten(0, scaled.shape[:2])
+        )
+
+
+class MaskEncoder(nn.Module):
+    """Encode a mask with strided convolutions.
+
+    Parameters
+    ----------
+    latent_shape : tuple of int
+        Channels, height and width of the latent map.
+    """
+
+    def __init__(self, latent_shape: tuple[int, int, int]) -> None:
+        super().__init__()
+        channels, rows, columns = latent_shape
+        self.size = (CELL * rows, CELL * columns)
+        self.layers = nn.Sequential(
+            nn.Conv2d(1, 16, 4, stride=4),
+            nn.GELU(),
+            nn.Conv2d(16, 32, 2, stride=2),
+            nn.GELU(),
+            nn.Conv2d(32, 2 * channels, 1),
+        )
+
+    def forward(self, masks: Tensor) -> Gaussian:
+        """Map (batch, n_steps, height, width) to (batch, n_steps, *latent_shape)."""
+        x = F.interpolate(masks, self.size, mode="bilinear", antialias=True)
+        x = self.layers(4 * x.flatten(0, 1)[:, None] - 1)
+        return Gaussian.from_map(x.unflatten(0, masks.shape[:2]))

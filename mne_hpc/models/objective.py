@@ -1,0 +1,91 @@
+"""The training objective, term by term."""
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from .network import Rollout
+
+
+class Objective(nn.Module):
+    """A weighted sum of reconstruction errors, KL and latent prediction error.
+
+    Each term is a mean over the elements of the steps that count.
+
+    Parameters
+    ----------
+    forecast, corrected : float
+        Weights of the two readouts' mask losses.
+    signal : float
+        Weight of the signal reconstruction.
+    kl : float
+        Weight of the divergence from the prior.
+    latent : float
+        Weight of PredNet's squared error.
+    squared_errors : bool
+        Whether reconstructions are scored by squared error, as in the paper, or by
+        cross-entropy (masks) and Huber's loss (signals).
+    """
+
+    def __init__(
+        self,
+        forecast: float = 1.0,
+        corrected: float = 1.0,
+        signal: float = 0.05,
+        kl: float = 0.02,
+        latent: float = 0.02,
+        squared_errors: bool = False,
+    ) -> None:
+        super().__init__()
+        self.squared_errors = squared_errors
+        weights = dict(
+            forecast=forecast, corrected=corrected, signal=signal, kl=kl, latent=latent
+        )
+        self.weights = {name: weight for name, weight in weights.items() if weight}
+
+    def terms(
+        self, rollout: Rollout, masks: Tensor, valid: Tensor
+    ) -> dict[str, Tensor]:
+        """Compute the terms that have a weight, unweighted.
+
+        Parameters
+        ----------
+        rollout : Rollout
+            The network's output.
+        masks : Tensor, shape (batch, n_steps, height, width)
+            The true masks, from 0 to 1.
+        valid : Tensor of bool, shape (batch, n_steps)
+            Which steps count.
+
+        Returns
+        -------
+        dict of Tensor
+            A scalar for each term.
+        """
+        error = rollout.signal_error
+        losses = {
+            "forecast": self._mask_loss(rollout.forecast, masks),
+            "corrected": self._mask_loss(rollout.corrected, masks),
+            "signal": (
+                error.square()
+                if self.squared_errors
+                else F.huber_loss(error, 0 * error.detach(), reduction="none")
+            ),
+            "kl": rollout.kl,
+            "latent": rollout.latent_error.square(),
+        }
+        return {name: mean_over(losses[name], valid) for name in self.weights}
+
+    def forward(self, terms: dict[str, Tensor]) -> Tensor:
+        """Weigh and add the scalars that :meth:`terms` returns."""
+        first, *rest = (self.weights[name] * term for name, term in terms.items())
+        return sum(rest, first)
+
+    def _mask_loss(self, logits: Tensor, masks: Tensor) -> Tensor:
+        if self.squared_errors:
+            return (logits.sigmoid() - masks).square()
+        return F.binary_cross_entropy_with_logits(logits, masks, reduction="none")
+
+
+def mean_over(values: Tensor, steps: Tensor) -> Tensor:
+    """Average (batch, n_steps, ...) over the steps marked in (batch, n_steps)."""
+    return (values.flatten(2).mean(2) * steps).sum() / steps.sum().clamp(min=1)

@@ -1,0 +1,132 @@
+"""PredNet (Lotter et al., 2016) over latent maps."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+class LayerState(NamedTuple):
+    """One layer's units, each of shape (batch, channels, height, width)."""
+
+    representation: Tensor
+    cell: Tensor
+    error: Tensor
+
+
+class ConvLSTMCell(nn.Module):
+    """An LSTM cell whose gates are 3x3 convolutions.
+
+    Parameters
+    ----------
+    n_inputs, n_hidden : int
+        Channels of the input and of the state.
+    """
+
+    def __init__(self, n_inputs: int, n_hidden: int) -> None:
+        super().__init__()
+        self.gates = nn.Conv2d(n_inputs + n_hidden, 4 * n_hidden, 3, padding=1)
+
+    def forward(self, x: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the next hidden state and cell, (batch, n_hidden, height, width)."""
+        gates = self.gates(torch.cat([x, hidden], dim=1))
+        write, keep, read, candidate = gates.chunk(4, dim=1)
+        cell = keep.sigmoid() * cell + write.sigmoid() * candidate.tanh()
+        return read.sigmoid() * cell.tanh(), cell
+
+
+class PredNet(nn.Module):
+    """A hierarchy in which errors travel up and representations down.
+
+    The lowest prediction has no rectifier, because latents take either sign.
+
+    Parameters
+    ----------
+    n_channels : int
+        Channels of the maps to predict.
+    widths : sequence of int
+        Channels of each layer's representation, from the bottom up. Each layer has
+        half the resolution of the one below.
+    """
+
+    def __init__(self, n_channels: int, widths: Sequence[int]) -> None:
+        super().__init__()
+        self.widths = list(widths)
+        self.target_widths = [n_channels, *(max(1, w // 2) for w in widths[1:])]
+        layers = list(zip(self.target_widths, widths, [*widths[1:], 0], strict=True))
+        self.cells = nn.ModuleList(
+            ConvLSTMCell(2 * target + above, width) for target, width, above in layers
+        )
+        self.predictors = nn.ModuleList(
+            nn.Conv2d(width, target, 3, padding=1) for target, width, _ in layers
+        )
+        self.lifts = nn.ModuleList(
+            nn.Conv2d(2 * below, target, 3, padding=1)
+            for below, target in pairwise(self.target_widths)
+        )
+
+    def start(self, like: Tensor) -> list[LayerState]:
+        """Make the all-zero state for maps like (batch, n_channels, height, width)."""
+        state, (batch, _, rows, columns) = [], like.shape
+        for target, width in zip(self.target_widths, self.widths, strict=True):
+            units = [
+                like.new_zeros(batch, n, rows, columns)
+                for n in (width, width, 2 * target)
+            ]
+            state.append(LayerState(*units))
+            rows, columns = (rows + 1) // 2, (columns + 1) // 2
+        return state
+
+    def pass_errors_up(
+        self, target: Tensor, prediction: Tensor, state: list[LayerState]
+    ) -> list[LayerState]:
+        """Compare each layer's prediction with its target, from the bottom up."""
+        updated: list[LayerState] = []
+        for level, layer in enumerate(state):
+            if level:
+                lifted = self.lifts[level - 1](updated[-1].error).relu()
+                target = F.max_pool2d(lifted, 2, ceil_mode=True)
+                prediction = self.predictors[level](layer.representation).relu()
+            error = torch.cat([target - prediction, prediction - target], dim=1).relu()
+            updated.append(layer._replace(error=error))
+        return updated
+
+    def pass_representations_down(self, state: list[LayerState]) -> list[LayerState]:
+        """Update each representation from its error and the layer above."""
+        updated: list[LayerState] = []
+        for cell, layer in zip(self.cells[::-1], state[::-1], strict=True):
+            x = layer.error
+            if updated:
+                above = F.interpolate(updated[0].representation, size=x.shape[2:])
+                x = torch.cat([x, above], dim=1)
+            hidden, memory = cell(x, layer.representation, layer.cell)
+            updated.insert(0, LayerState(hidden, memory, layer.error))
+        return updated
+
+    def forward(self, targets: Tensor, observed: Tensor) -> Tensor:
+        """Predict each step from the steps before it.
+
+        Parameters
+        ----------
+        targets : Tensor, shape (batch, n_steps, n_channels, height, width)
+            The maps.
+        observed : Tensor of bool, shape (batch, n_steps)
+            Where false, the network takes its own prediction for the target.
+
+        Returns
+        -------
+        Tensor, shape (batch, n_steps, n_channels, height, width)
+            The predictions. The first step's is zero.
+        """
+        state = self.start(targets[:, 0])
+        predictions = [torch.zeros_like(targets[:, 0])]
+        for step in range(targets.shape[1] - 1):
+            seen = observed[:, step, None, None, None]
+            target = torch.where(seen, targets[:, step], predictions[-1])
+            state = self.pass_errors_up(target, predictions[-1], state)
+            state = self.pass_representations_down(state)
+            predictions.append(self.predictors[0](state[0].representation))
+        return torch.stack(predictions, dim=1)

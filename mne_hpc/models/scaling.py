@@ -1,0 +1,111 @@
+"""Robust scaling and whitening of the signals, for each subject."""
+
+import torch
+from torch import Tensor, nn
+
+_CLIP = 12.0  # in robust standard deviations
+_SHRINKAGE = 1e-3
+_FLAT = 1e-5  # variation below this share of the offset is rounding error
+
+
+class SignalScaler(nn.Module):
+    """Bring signals in any unit to a common scale, and tame artefacts.
+
+    The statistics are buffers, so they travel with the weights. They have one row for
+    each subject; row 0 serves subjects that were not in the training data.
+
+    Parameters
+    ----------
+    n_chans : int
+        Number of channels.
+    n_subjects : int
+        Number of subjects with statistics of their own.
+    """
+
+    center: Tensor
+    scale: Tensor
+    whitener: Tensor
+
+    def __init__(self, n_chans: int, n_subjects: int = 0) -> None:
+        super().__init__()
+        self.register_buffer("center", torch.zeros(n_subjects + 1, n_chans))
+        self.register_buffer("scale", torch.ones(n_subjects + 1, n_chans))
+        self.register_buffer(
+            "whitener", torch.eye(n_chans).repeat(n_subjects + 1, 1, 1)
+        )
+
+    def fit(self, windows: Tensor, good: Tensor, subject: int) -> None:
+        """Learn one row of statistics. A flat channel gets scale 0 and stays unread.
+
+        Parameters
+        ----------
+        windows : Tensor, shape (n_windows, n_chans, n_times)
+            Training signals, in their own units.
+        good : Tensor of bool, shape (n_windows, n_chans)
+            Which channels count.
+        subject : int
+            The row to set.
+        """
+        spread, offset = windows.double().std(-1).float(), windows.mean(-1)
+        alive = good & (spread > _FLAT * offset.abs())
+        for buffer, values in ((self.center, offset), (self.scale, spread)):
+            median = values.where(alive, torch.nan).nanmedian(0).values
+            buffer[subject] = median.nan_to_num()
+
+        rows = torch.full([len(windows)], subject, device=windows.device)
+        x = self(windows[:, None], good, rows)[0][:, 0].double()
+        x = x - x.mean(-1, keepdim=True)
+        # No window weighs more than a typical one, so blinks do not set the axes.
+        power = x.square().mean((1, 2), keepdim=True)
+        x = x / power.clamp(min=1).sqrt()
+        covariance = torch.einsum("wct,wdt->cd", x, x) / (len(x) * x.shape[-1])
+        values, vectors = torch.linalg.eigh(covariance)
+        self.whitener[subject] = vectors * (values + _SHRINKAGE).rsqrt() @ vectors.T
+
+    def forward(
+        self, signals: Tensor, good: Tensor, subjects: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Scale and clip each window by itself.
+
+        Parameters
+        ----------
+        signals : Tensor, shape (batch, n_steps, n_chans, n_times)
+            In their own units.
+        good : Tensor of bool, shape (batch, n_chans)
+            Which channels count.
+        subjects : Tensor of int, shape (batch,)
+            The row of statistics to use.
+
+        Returns
+        -------
+        scaled : Tensor, shape (batch, n_steps, n_chans, n_times)
+            In robust standard deviations; zero in channels that do not count.
+        good : Tensor of bool, shape (batch, n_chans)
+            The good channels that were not flat in training.
+        """
+        scale = self.scale[subjects]
+        good = good & (scale > 0)
+        gain = scale.reciprocal().where(good, 0)[:, None, :, None]
+        # Offset and variation are clipped apart, so that drift flattens nothing.
+        offset = signals.mean(-1, keepdim=True)
+        variation = (signals - offset).mul_(gain).clamp_(-_CLIP, _CLIP)
+        offset = (offset - self.center[subjects][:, None, :, None]) * gain
+        return variation.add_(offset.clamp(-_CLIP, _CLIP)), good
+
+    def invert(self, scaled: Tensor, subjects: Tensor) -> Tensor:
+        """Return (batch, n_steps, n_chans, n_times) to the signals' own units."""
+        scale, center = self.scale[subjects], self.center[subjects]
+        return scaled * scale[:, None, :, None] + center[:, None, :, None]
+
+    def whitening(self, good: Tensor, subjects: Tensor) -> Tensor:
+        """Make the matrices, (batch, n_chans, n_chans), that decorrelate the channels.
+
+        They first fill each bad channel with its regression on the good ones.
+        """
+        whitener = self.whitener[subjects]
+        if good.all():
+            return whitener
+        bad, keep = ~good, torch.diag_embed(good.to(whitener.dtype))
+        coupling = whitener @ whitener * bad[:, :, None]
+        fill = torch.linalg.solve(coupling * bad[:, None] + keep, -coupling @ keep)
+        return whitener @ (keep + fill)
