@@ -1,0 +1,138 @@
+"""Splits that keep each stimulus on one side."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.cluster.hierarchy import DisjointSet
+from sklearn.model_selection import BaseCrossValidator, GroupKFold
+
+from .preprocessing.cutting import join_metadata, list_epochs
+from .stimuli.sources import identify_stimuli, is_picture, stimulus_onsets
+from .windows import Windows
+
+_N_BLOCKS = 10
+
+
+class Groups(NamedTuple):
+    """A label for each epoch, and what the labels stand for."""
+
+    labels: np.ndarray
+    unit: str
+
+
+def find_groups(metadata: pd.DataFrame, n_blocks: int = _N_BLOCKS) -> Groups:
+    """Label the epochs that must stay on one side of a split.
+
+    Parameters
+    ----------
+    metadata : DataFrame
+        One row an epoch.
+    n_blocks : int
+        How many contiguous blocks to make when the metadata tell nothing apart.
+
+    Returns
+    -------
+    Groups
+        In order of preference: ``"stimuli"``; ``"stretches"`` of a single video;
+        ``"runs"``, where the same pictures repeat or no stimulus is named; and
+        ``"blocks"`` of consecutive epochs.
+    """
+    if "stimulus" in metadata:
+        epochs = identify_stimuli(metadata)
+        linked = DisjointSet(stimulus for epoch in epochs for stimulus in epoch)
+        for first, *others in epochs:
+            for other in others:
+                linked.merge(first, other)
+        labels = pd.factorize(np.array([linked[next(iter(e))] for e in epochs]))[0]
+        pictures = all(
+            pd.api.types.is_list_like(entry) or is_picture(entry)
+            for entry in metadata["stimulus"]
+        )
+        if not pictures and labels.max() == 0 and "stimulus_onset" in metadata:
+            # By time in the video, so that all subjects are split alike.
+            ranks = np.unique(stimulus_onsets(metadata), return_inverse=True)[1]
+            return Groups(_blocks(ranks, n_blocks), "stretches")
+        if not pictures or np.bincount(labels).max() < len(labels) / 2:
+            return Groups(labels, "stimuli")
+    if "run" in metadata and metadata["run"].nunique() > 1:
+        return Groups(pd.factorize(metadata["run"], use_na_sentinel=False)[0], "runs")
+    return Groups(_blocks(np.arange(len(metadata)), n_blocks), "blocks")
+
+
+def _blocks(ranks: np.ndarray, n_blocks: int) -> np.ndarray:
+    n_ranks = ranks.max() + 1
+    return ranks * min(n_blocks, n_ranks) // n_ranks
+
+
+class StimulusKFold(BaseCrossValidator):
+    """K-fold cross-validation that never tests on a stimulus used in training.
+
+    It reads the metadata, so it needs no ``groups``. A video is held out for all
+    subjects at once. Where the same pictures repeat throughout it holds out runs, and
+    without metadata it holds out contiguous blocks of epochs.
+
+    Parameters
+    ----------
+    n_splits : int
+        Number of folds.
+    shuffle : bool
+        Whether to deal the stimuli to the folds at random.
+    random_state : int | None
+        Seed of the shuffle.
+    """
+
+    def __init__(
+        self, n_splits: int = 5, shuffle: bool = False, random_state: int | None = None
+    ) -> None:
+        self.n_splits = n_splits
+        self.shuffle = shuffle
+        self.random_state = random_state
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        """Give the number of folds."""
+        return self.n_splits
+
+    def split(
+        self, X: Any, y: Any = None, groups: Any = None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Generate the folds.
+
+        Parameters
+        ----------
+        X : mne.Epochs | Windows | ndarray
+            The epochs, or a list of one-epoch Epochs.
+        y, groups : None
+            Ignored.
+
+        Yields
+        ------
+        train, test : ndarray of int
+            Positions of epochs.
+        """
+        labels, unit = find_groups(_metadata(X), self.n_splits)
+        if labels.max() + 1 < self.n_splits:
+            raise ValueError(
+                f"{self.n_splits} folds need as many {unit}, but the epochs have only "
+                f"{labels.max() + 1}."
+            )
+        folds = GroupKFold(
+            self.n_splits, shuffle=self.shuffle, random_state=self.random_state
+        )
+        yield from folds.split(labels, groups=labels)
+
+
+def _metadata(X: Any) -> pd.DataFrame:
+    if isinstance(X, Windows):
+        return X.metadata
+    if isinstance(X, np.ndarray):
+        return pd.DataFrame(index=range(len(X)))
+    metadata = join_metadata(list_epochs(X))
+    if len(metadata) != len(X):
+        raise ValueError(
+            "scikit-learn would split this list between its Epochs objects, not "
+            "between stimuli. Join them first, with mne.concatenate_epochs or "
+            "WindowEpocher().transform."
+        )
+    return metadata

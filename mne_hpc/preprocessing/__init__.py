@@ -1,0 +1,1 @@
+"""From Epochs and masks to windows."""

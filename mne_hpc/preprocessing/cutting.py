@@ -1,0 +1,214 @@
+"""The one place where Epochs become arrays."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import mne
+import numpy as np
+import pandas as pd
+from scipy.signal import resample_poly
+
+from ..windows import Windows
+
+EpochsLike: TypeAlias = mne.BaseEpochs | Sequence[mne.BaseEpochs]
+
+SIGNAL_TYPES = ("eeg", "eog", "emg")
+_SAMPLES_PER_READ = 2**24
+
+
+def list_epochs(X: EpochsLike) -> list[mne.BaseEpochs]:
+    """Check that the input is Epochs or a list of them, and return a list."""
+    parts = list(X) if isinstance(X, list | tuple) else [X]
+    for part in parts:
+        if not isinstance(part, mne.BaseEpochs):
+            raise TypeError(
+                f"Expected mne.Epochs or a list of them, got {type(part).__name__}."
+            )
+        if not part.preload:
+            part.drop_bad(verbose="warning")  # until then its length is unknown
+    parts = [part for part in parts if len(part)]
+    if not parts:
+        raise ValueError("There are no epochs.")
+    return parts
+
+
+def join_metadata(parts: Sequence[mne.BaseEpochs]) -> pd.DataFrame:
+    """Stack the metadata of several Epochs, one row an epoch."""
+    tables = [
+        pd.DataFrame(index=range(len(part))) if part.metadata is None else part.metadata
+        for part in parts
+    ]
+    return pd.concat(tables, ignore_index=True)
+
+
+def first_sample(epochs: mne.BaseEpochs) -> int:
+    """Find the sample at time 0, or the first one if the epochs start later."""
+    return max(0, round(-epochs.tmin * epochs.info["sfreq"]))
+
+
+def cut_windows(
+    X: EpochsLike,
+    window: float,
+    picks: Any = None,
+    sfreq: float | None = None,
+    reject: Mapping[str, float] | None = None,
+) -> Windows:
+    """Cut Epochs into windows, as :class:`~mne_hpc.WindowEpocher` describes."""
+    parts = list_epochs(X)
+    info = _pick(parts[0].info, picks)
+    n_samples = _check_alike(parts, info, picks)
+    samples = _window_samples(n_samples, window, info["sfreq"])
+    n_times = samples.shape[1]
+    limits = _rejection_limits(reject, info)
+    if sfreq is not None and sfreq != info["sfreq"]:
+        n_times = count_samples(window, sfreq)
+        info = _with_sfreq(info, sfreq)
+
+    counts = [len(part) for part in parts]
+    metadata = join_metadata(parts)
+    good = [np.isin(info.ch_names, part.info["bads"], invert=True) for part in parts]
+    starts = [max(0.0, part.tmin) for part in parts]
+    windows = Windows(
+        data=np.empty((sum(counts), len(samples), info["nchan"], n_times), np.float32),
+        valid=np.empty((sum(counts), len(samples)), bool),
+        good=np.repeat(good, counts, axis=0),
+        starts=np.repeat(starts, counts),
+        window=float(window),
+        info=info,
+        metadata=metadata,
+    )
+    info["bads"] = np.array(info.ch_names)[~windows.good.any(0)].tolist()
+    spans = [spans for part in parts for spans in _bad_spans(part)]
+    for valid, times, epoch_spans in zip(
+        windows.valid, windows.times, spans, strict=True
+    ):
+        begin, end = np.reshape(epoch_spans, (-1, 2, 1)).swapaxes(0, 1)
+        end = np.maximum(end - 1e-6, begin + 1e-6)
+        valid[:] = ~((begin < times + window - 1e-6) & (end > times)).any(0)
+
+    row = 0
+    for part in parts:
+        step = max(1, _SAMPLES_PER_READ // (len(part.times) * info["nchan"]))
+        order = [part.ch_names.index(name) for name in info.ch_names]
+        for start in range(0, len(part), step):
+            block = part.get_data(order, slice(start, start + step), verbose="error")
+            for epoch in block:
+                cut = epoch[:, first_sample(part) + samples].swapaxes(0, 1)
+                _store(windows, row, cut, limits)
+                row += 1
+    return windows
+
+
+def _store(windows: Windows, row: int, cut: np.ndarray, limits: np.ndarray) -> None:
+    """Screen, resample and keep one epoch's windows."""
+    cut[:, ~windows.good[row]] = 0
+    cut[~windows.valid[row]] = 0
+    if not np.isfinite(cut).all():
+        step, channel, _ = np.argwhere(~np.isfinite(cut))[0]
+        raise ValueError(
+            f"Epoch {row} has NaN or infinite values in channel "
+            f"{windows.info.ch_names[channel]!r}, in the window at "
+            f"{windows.times[row, step]:g} s. Mark the channel as bad, or cover the "
+            "stretch with a BAD_ annotation."
+        )
+    windows.valid[row] &= (np.ptp(cut, axis=-1) <= limits).all(-1)
+    cut[~windows.valid[row]] = 0
+    if cut.shape[-1] != windows.shape[-1]:
+        # Window by window, so that the filter carries nothing back from the next one.
+        offset = cut.mean(-1, keepdims=True)
+        up, down = windows.shape[-1], cut.shape[-1]
+        cut = resample_poly(cut - offset, up, down, -1, padtype="reflect") + offset
+    windows.data[row] = cut
+
+
+def _pick(info: mne.Info, picks: Any) -> mne.Info:
+    if picks is None:
+        indices = np.flatnonzero(np.isin(info.get_channel_types(), SIGNAL_TYPES))
+        if not len(indices):
+            raise ValueError(
+                "The epochs have no EEG, EOG or EMG channel. Set the channel types, or "
+                "choose channels with WindowEpocher(picks=...)."
+            )
+        return mne.pick_info(info, indices, verbose="error")
+    return _blank(info).pick(picks, verbose="error").info
+
+
+def _with_sfreq(info: mne.Info, sfreq: float) -> mne.Info:
+    return _blank(info).resample(sfreq, verbose="error").info
+
+
+def _blank(info: mne.Info) -> mne.io.RawArray:
+    """MNE resolves picks and changes rates only on objects that hold data."""
+    shape = (info["nchan"], math.ceil(info["sfreq"]) + 1)
+    return mne.io.RawArray(np.zeros(shape), info.copy(), verbose="error")
+
+
+def _check_alike(parts: list[mne.BaseEpochs], info: mne.Info, picks: Any) -> int:
+    """Return the number of samples from time 0 on, which all parts must share."""
+    lengths = [len(part.times) - first_sample(part) for part in parts]
+    for index, part in enumerate(parts):
+        name = f"Epochs {index} of the list"
+        if part.ch_names != parts[0].ch_names:
+            odd = set(_pick(part.info, picks).ch_names) ^ set(info.ch_names)
+            if odd:
+                raise ValueError(
+                    f"{name} and the first differ in channels {sorted(odd)}."
+                )
+        if not math.isclose(part.info["sfreq"], info["sfreq"], rel_tol=1e-6):
+            raise ValueError(
+                f"{name} has a sampling rate of {part.info['sfreq']:g} Hz, the first "
+                f"{info['sfreq']:g} Hz."
+            )
+        if abs(lengths[index] - lengths[0]) > 1:
+            raise ValueError(
+                f"{name} has {lengths[index]} samples from time 0 on, the first "
+                f"{lengths[0]}. Crop them to one length."
+            )
+    return min(lengths)
+
+
+def count_samples(window: float, sfreq: float) -> int:
+    """Count the whole samples in a window of so many seconds."""
+    if not 2 <= window * sfreq + 1e-6 < math.inf:
+        raise ValueError(
+            f"A window must hold at least two samples; {window=} s at {sfreq:g} Hz "
+            "does not."
+        )
+    return math.floor(window * sfreq + 1e-6)
+
+
+def _window_samples(n_samples: int, window: float, sfreq: float) -> np.ndarray:
+    """Index each window's samples. Each start is rounded by itself, so none drifts."""
+    n_times = count_samples(window, sfreq)
+    starts = np.floor(np.arange(n_samples // n_times) * window * sfreq + 0.5)
+    starts = starts[starts + n_times <= n_samples].astype(int)
+    if len(starts) < 2:
+        raise ValueError(
+            f"The epochs last {max(0, n_samples) / sfreq:g} s from time 0 on, which is "
+            f"shorter than two windows of {window:g} s."
+        )
+    return starts[:, None] + np.arange(n_times)
+
+
+def _rejection_limits(reject: Mapping[str, float] | None, info: mne.Info) -> np.ndarray:
+    types, reject = info.get_channel_types(), reject or {}
+    if unknown := sorted(set(reject) - set(types)):
+        raise ValueError(f"reject names {unknown}, but no such channel was picked.")
+    return np.array([reject.get(kind, np.inf) for kind in types])
+
+
+def _bad_spans(epochs: mne.BaseEpochs) -> list[list[tuple[float, float]]]:
+    """List each epoch's bad stretches, in seconds from its time 0."""
+    spans = [
+        [
+            (onset, onset + duration)
+            for onset, duration, description, *_ in notes
+            if description.lower().startswith("bad")
+        ]
+        for notes in epochs.get_annotations_per_epoch()
+    ]
+    if epochs.metadata is not None and "bad_spans" in epochs.metadata:
+        for found, listed in zip(spans, epochs.metadata["bad_spans"], strict=True):
+            found.extend(listed if pd.api.types.is_list_like(listed) else [])
+    return spans

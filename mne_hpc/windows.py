@@ -1,0 +1,93 @@
+"""The container that travels between the steps of a pipeline."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import mne
+import numpy as np
+import pandas as pd
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Windows:
+    """Epochs cut into windows, with their masks once these are known.
+
+    Indexing selects epochs, so scikit-learn can split it like an array.
+
+    Attributes
+    ----------
+    data : ndarray of float32, shape (n_epochs, n_windows, n_chans, n_times)
+        The signals in their own units; zero in invalid windows and bad channels.
+    valid : ndarray of bool, shape (n_epochs, n_windows)
+        False for windows with artefacts.
+    good : ndarray of bool, shape (n_epochs, n_chans)
+        False for channels marked as bad.
+    starts : ndarray, shape (n_epochs,)
+        Seconds from each epoch's time 0 to its first window.
+    window : float
+        Seconds from one window's start to the next.
+    info : mne.Info
+        The channels and the sampling rate.
+    metadata : DataFrame
+        One row an epoch.
+    mask_bank : ndarray of float32, shape (n_masks, height, width) | None
+        Masks from 0 to 1, shared by all epochs that show them.
+    mask_index : ndarray of int, shape (n_epochs, n_windows) | None
+        Each window's row in ``mask_bank``.
+    mask_settings : dict | None
+        How a segmenter made the masks.
+    """
+
+    data: np.ndarray
+    valid: np.ndarray
+    good: np.ndarray
+    starts: np.ndarray
+    window: float
+    info: mne.Info
+    metadata: pd.DataFrame
+    mask_bank: np.ndarray | None = None
+    mask_index: np.ndarray | None = None
+    mask_settings: dict[str, Any] | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of ``data``."""
+        return self.data.shape
+
+    @property
+    def times(self) -> np.ndarray:
+        """Seconds from time 0 to each window's start, (n_epochs, n_windows)."""
+        return self.starts[:, None] + self.window * np.arange(self.shape[1])
+
+    @property
+    def masks(self) -> np.ndarray | None:
+        """Each window's mask, (n_epochs, n_windows, height, width), if known."""
+        return None if self.mask_bank is None else self.mask_bank[self.mask_index]
+
+    def __len__(self) -> int:
+        """Count the epochs."""
+        return len(self.data)
+
+    def __getitem__(self, key: Any) -> "Windows":
+        """Select epochs by position, slice or boolean mask."""
+        rows = np.atleast_1d(np.arange(len(self))[key])
+        return replace(
+            self,
+            data=self.data[rows],
+            valid=self.valid[rows],
+            good=self.good[rows],
+            starts=self.starts[rows],
+            metadata=self.metadata.iloc[rows].reset_index(drop=True),
+            mask_index=None if self.mask_index is None else self.mask_index[rows],
+        )
+
+    def __repr__(self) -> str:
+        """Summarise the contents."""
+        n_epochs, n_windows, n_chans, _ = self.shape
+        masks = "no masks"
+        if self.mask_bank is not None:
+            masks = "{}x{} masks".format(*self.mask_bank.shape[1:])
+        return (
+            f"<Windows | {n_epochs} epochs x {n_windows} windows of {self.window:g} s, "
+            f"{n_chans} channels, {(~self.valid).sum()} invalid, {masks}>"
+        )

@@ -1,0 +1,60 @@
+import os
+from fractions import Fraction
+
+import av
+import matplotlib
+import matplotlib.pyplot as plt
+import mne
+import numpy as np
+import pytest
+
+from mne_hpc import HybridPredictiveCoder, datasets
+
+matplotlib.use("agg")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["MNE_HPC_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+    mne.set_log_level("warning")
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
+
+
+@pytest.fixture(scope="session")
+def viewing():
+    """Six simulated videos of 8 s, watched by two subjects. Do not change them."""
+    masks = datasets.simulate_masks(6, 8, (9, 16), random_state=0)
+    return datasets.simulate_viewer(masks, 2, sfreq=64, n_eeg=4, random_state=0)
+
+
+@pytest.fixture(scope="session")
+def fitted(viewing):
+    return HybridPredictiveCoder(max_epochs=3, random_state=0).fit(*viewing)
+
+
+@pytest.fixture(scope="session")
+def write_video():
+    def write(path, frames, rate=10, stamps=None, codec="libx264", prepare=None):
+        """Write frames, or grey levels; ``stamps`` count in 1 / rate seconds."""
+        frames = [
+            np.full((32, 48, 3), frame, np.uint8) if np.isscalar(frame) else frame
+            for frame in frames
+        ]
+        with av.open(str(path), "w") as container:
+            stream = container.add_stream(codec, Fraction(rate))
+            stream.height, stream.width = frames[0].shape[:2]
+            if prepare:
+                prepare(stream)
+            for pixels, stamp in zip(frames, stamps or range(len(frames)), strict=True):
+                frame = av.VideoFrame.from_ndarray(pixels)
+                frame.pts, frame.time_base = stamp, 1 / Fraction(rate)
+                container.mux(stream.encode(frame))
+            container.mux(stream.encode())
+        return path
+
+    return write
