@@ -1,0 +1,59 @@
+import hashlib
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from mne_hpc import datasets
+from mne_hpc.datasets.fetching import fetch
+
+
+@pytest.mark.parametrize("kind", ["eeg", "eog", "emg", None])
+def test_only_the_chosen_type_follows_the_screen_and_never_precedes_it(kind):
+    masks = datasets.simulate_masks(2, 6, (9, 16), random_state=0)
+    other = masks.copy()
+    other[:, 3:] = ~other[:, 3:]
+    first, second = (
+        datasets.simulate_viewer(m, 2, {kind: 1} if kind else 0, random_state=0)[0]
+        for m in (masks, other)
+    )
+    assert first.metadata["subject"].tolist() == [1, 1, 2, 2]
+    differs = first.get_data() != second.get_data()
+    assert not differs[..., : 3 * 128 + 1].any()
+    assert differs.any((0, 2)).tolist() == [
+        t == kind for t in first.get_channel_types()
+    ]
+
+
+def test_fetching_downloads_verifies_and_reuses(tmp_path, monkeypatch):
+    (tmp_path / "a.txt").write_bytes(b"content")
+    checksums = {"a.txt": hashlib.sha256(b"content").hexdigest()}
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    monkeypatch.setenv("MNE_DATA", str(tmp_path / "mne"))
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/"
+        (file,) = fetch("set", url, checksums, None)
+        with pytest.raises(ValueError, match="does not match"):
+            fetch("set", url, {"a.txt": "0" * 64}, tmp_path / "other")
+        server.shutdown()
+    assert file == tmp_path / "mne" / "MNE-hpc-data" / "set" / "a.txt"
+    assert not list((tmp_path / "other").rglob("a.txt"))
+    for path in (None, file.parent, file.parents[1]):
+        assert fetch("set", url, checksums, path) == [file]
+
+
+@pytest.mark.parametrize(
+    ("task", "second"), [("left-right", "right"), ("N170", "face")]
+)
+def test_muse(task, second):
+    epochs, masks = datasets.muse.load_epochs(task)
+    markers = pd.read_csv(datasets.muse.data_path(task)[0]).iloc[:, -1].to_numpy()
+    shown = np.array(epochs.metadata["stimulus"].tolist()) == second
+    np.testing.assert_array_equal(shown[:40].ravel(), markers[markers > 0][:160] == 2)
+    np.testing.assert_array_equal(masks[..., 16:].any((2, 3)), shown)
+    assert epochs.metadata["run"].nunique() >= 5
+    assert 1e-6 < np.median(epochs.get_data().std(-1)) < 1e-4
