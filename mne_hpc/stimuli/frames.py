@@ -123,7 +123,7 @@ def _frames_until(
     for frame in container.decode(stream):
         # AVI stores no display times, and those that FFmpeg makes up are out of order.
         stamp = frame.dts if container.format.name == "avi" else frame.pts
-        if stamp is not None:
+        if stamp is not None and frame.time_base:
             time = float(stamp * frame.time_base)
         elif previous is not None:
             time += _length(previous, stream)
