@@ -1,0 +1,227 @@
+"""Read participants as Raw and as Epochs."""
+
+import hashlib
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+import mne
+import numpy as np
+import pandas as pd
+
+from ... import __version__
+from ...files import atomic_path, cache_root
+from ...progress import progress
+from . import layout
+from .discovery import LocalCopy
+from .layout import Release
+from .original import read_original
+from .preprocessed import read_preprocessed
+from .tables import read_ratings
+from .videos import Videos, match_videos
+
+Reference = str | Sequence[str] | None
+
+_PRELOADED_SUBJECTS = {"original": 2, "python": 10, "matlab": 10}  # about 1 GB
+_COLUMNS = ["subject", "trial", "video", *layout.RATINGS, "familiarity"]
+
+
+def read_raw(
+    subject: int,
+    path: str | Path | None = None,
+    release: Release | None = None,
+    *,
+    reference: Reference = "average",
+    highpass: float | None = 0.3,
+) -> mne.io.RawArray:
+    """Read one participant.
+
+    Parameters
+    ----------
+    subject : int
+        From 1 to 32.
+    path, release, reference, highpass
+        As in :func:`load_epochs`.
+
+    Returns
+    -------
+    mne.io.RawArray
+        With a 60-s annotation such as ``video-07`` on each trial, whose extras hold its
+        ratings. The trials of a preprocessed release are laid end to end, each after
+        its 3-s baseline.
+    """
+    copy = LocalCopy(path)
+    (subject,) = _check_subjects(subject)
+    raw, trials = _read(copy, subject, copy.choose(release), reference, highpass)
+    raw.annotations.append(
+        trials["sample"].to_numpy() / raw.info["sfreq"],
+        layout.TRIAL_SECONDS,
+        trials["video"].map(layout.video_label).tolist(),
+        extras=trials.filter(_COLUMNS).to_dict("records"),
+    )
+    return raw
+
+
+def load_epochs(
+    subjects: int | Sequence[int],
+    path: str | Path | None = None,
+    release: Release | None = None,
+    videos: Videos | None = None,
+    *,
+    offsets: Mapping[int, float] | None = None,
+    baseline: bool = False,
+    reference: Reference = "average",
+    highpass: float | None = 0.3,
+    preload: bool | Literal["auto"] = "auto",
+) -> mne.Epochs:
+    """Load participants, with an epoch for each trial and time 0 at the video's onset.
+
+    Parameters
+    ----------
+    subjects : int | list of int
+        From 1 to 32.
+    path : path-like | None
+        A folder with DEAP's files or archives at any depth. Default:
+        ``MNE_DATASETS_DEAP_PATH``, or else ``MNE-deap-data`` in ``MNE_DATA``.
+    release : "original" | "python" | "matlab" | None
+        The BDF files, or either preprocessed form. Default: the first that is there.
+    videos : path-like | dict | None
+        A folder of videos named by ``Experiment_id`` (``video-07.mp4``), or a map from
+        it to files. Trials of videos that are missing are left out.
+    offsets : dict | None
+        For an ``Experiment_id``, the second in your file at which the excerpt starts.
+        Default: 0 in files of up to 63 s, and ``Highlight_start`` in longer ones.
+    baseline : bool
+        Whether to keep the 3 s before the video, as negative times.
+    reference : "average" | str | list of str | None
+        For the original release, the electrodes whose mean is subtracted from the EEG,
+        EOG and EMG. ``"average"`` is all the EEG.
+    highpass : float | None
+        For the original release, the edge in Hz of a causal high-pass filter.
+    preload : bool | "auto"
+        If false, the trials are written once to the cache folder and read from there
+        as needed. ``"auto"`` preloads up to about 1 GB.
+
+    Returns
+    -------
+    mne.Epochs
+        In volts, ordered by participant and video. The metadata have ``subject``,
+        ``video``, ``stimulus``, ``stimulus_onset``, ``release``, the four ratings and,
+        where ``participant_ratings`` is at hand, ``trial`` and ``familiarity``.
+    """
+    copy, subjects = LocalCopy(path), _check_subjects(subjects)
+    chosen = copy.choose(release)
+    sources = [copy.recording(subject, chosen) for subject in subjects]
+    stimuli = _stimuli(videos, offsets or {}, copy)
+    if preload == "auto":
+        preload = len(subjects) <= _PRELOADED_SUBJECTS[chosen]
+    tmin = -layout.BASELINE_SECONDS if baseline else 0
+
+    raws, tables = [], []
+    for subject, source in zip(
+        progress(subjects, "Reading DEAP"), sources, strict=True
+    ):
+        raw, trials = _read(copy, subject, chosen, reference, highpass)
+        trials = trials.merge(stimuli, on="video").sort_values("video")
+        if trials.empty:
+            raise ValueError(f"{source} has no trial of the videos that were given.")
+        if chosen == "original":
+            raw.drop_channels(list(layout.PERIPHERAL))
+        raw = _join_trials(raw, trials["sample"], tmin)
+        if not preload:
+            settings = [source.fingerprint(), reference, highpass, tmin]
+            raw = _spill(raw, [*settings, trials["sample"].tolist()])
+        raws.append(raw)
+        tables.append(trials.filter([*_COLUMNS, *stimuli.columns[1:]]))
+
+    metadata = pd.concat(tables, ignore_index=True).assign(release=chosen)
+    raw = mne.concatenate_raws(raws, verbose="error").set_annotations(None)
+    sfreq = raw.info["sfreq"]
+    onsets = np.arange(len(metadata)) * (layout.TRIAL_SECONDS - tmin) - tmin
+    events = np.c_[onsets * sfreq, 0 * onsets, metadata["video"]].astype(int)
+    return mne.Epochs(
+        raw,
+        events,
+        {layout.video_label(video): video for video in sorted(set(metadata["video"]))},
+        tmin,
+        layout.TRIAL_SECONDS - 1 / sfreq,
+        baseline=None,
+        preload=preload,
+        metadata=metadata,
+        verbose="error",
+    ).drop_bad(verbose="error")
+
+
+def _check_subjects(subjects: int | Sequence[int]) -> list[int]:
+    listed = np.atleast_1d(subjects).tolist()
+    if (
+        not listed
+        or len(set(listed)) < len(listed)
+        or set(listed) - set(layout.SUBJECTS)
+    ):
+        raise ValueError(
+            f"subjects must be distinct numbers from 1 to 32: {subjects!r}."
+        )
+    return [int(subject) for subject in listed]
+
+
+def _read(
+    copy: LocalCopy,
+    subject: int,
+    release: str,
+    reference: Reference,
+    highpass: float | None,
+) -> tuple[mne.io.RawArray, pd.DataFrame]:
+    """Read a recording, and the table of its trials with each onset ``sample``."""
+    source, ratings = copy.recording(subject, release), None
+    if release == "original" or "participant_ratings" in copy.files:
+        table = copy.table("participant_ratings")
+        ratings = read_ratings(table)
+        ratings = ratings[ratings["subject"] == subject]
+        if ratings.empty:
+            raise ValueError(f"{table} has no row for participant {subject}.")
+    if release == "original":
+        raw, trials = read_original(source, subject, ratings, reference, highpass)
+    else:
+        raw, trials = read_preprocessed(source, subject, ratings)
+    odd = ((trials[layout.RATINGS] < 1) | (trials[layout.RATINGS] > 9)).any(axis=1)
+    if odd.any():
+        warnings.warn(
+            f"{odd.sum()} trials of participant {subject} have ratings outside 1-9, as "
+            "in an altered copy of DEAP. Add the official participant_ratings table.",
+            stacklevel=3,
+        )
+    return raw, trials
+
+
+def _stimuli(
+    videos: Videos | None, offsets: Mapping[int, float], copy: LocalCopy
+) -> pd.DataFrame:
+    every = range(1, layout.N_VIDEOS + 1)
+    if videos is None:
+        labels = list(map(layout.video_label, every))
+        return pd.DataFrame({"video": every, "stimulus": labels, "stimulus_onset": 0.0})
+    stimuli = match_videos(videos, offsets, copy)
+    if missing := sorted(set(every) - set(stimuli["video"])):
+        warnings.warn(
+            f"There is no file for videos {missing}; their trials are left out.",
+            stacklevel=3,
+        )
+    return stimuli
+
+
+def _join_trials(raw: mne.io.RawArray, onsets: pd.Series, tmin: int) -> mne.io.RawArray:
+    start, stop = (round(t * raw.info["sfreq"]) for t in (tmin, layout.TRIAL_SECONDS))
+    trials = [raw.get_data(start=onset + start, stop=onset + stop) for onset in onsets]
+    return mne.io.RawArray(np.hstack(trials), raw.info, verbose="error")
+
+
+def _spill(raw: mne.io.RawArray, settings: list[object]) -> mne.io.Raw:
+    """Swap a recording in memory for the same one on disk."""
+    key = hashlib.sha256(repr([__version__, *settings]).encode()).hexdigest()[:32]
+    file = cache_root() / "deap" / f"{key}_raw.fif"
+    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with atomic_path(file) as temporary:
+        raw.save(temporary, buffer_size_sec=10, verbose="error")
+    return mne.io.read_raw_fif(file, verbose="error")
