@@ -14,7 +14,14 @@ from pathlib import Path
 import numpy as np
 from sklearn.pipeline import make_pipeline
 
-from mne_hpc import HybridPredictiveCoder, VGGSegmenter, WindowEpocher, datasets, viz
+from mne_hpc import (
+    HybridPredictiveCoder,
+    VGGSegmenter,
+    WindowEpocher,
+    datasets,
+    evaluate,
+    viz,
+)
 
 output = Path("output")
 videos = datasets.simulate_videos(output / "videos", 20, duration=24, random_state=0)
@@ -50,3 +57,11 @@ for name, result in results.items():
 figure = viz.plot_predictions(truth, predicted, title="Simulated viewer, unseen videos")
 figure.savefig(output / "figure1.png", dpi=150)
 print(f"Saved {output / 'figure1.png'}")
+
+# %%
+# Do the signals really help? ``evaluate`` holds out every video in turn, fits the
+# controls, and runs a permutation test.
+
+result = evaluate(pipe, epochs, cv=2, n_jobs=2, random_state=0)
+print(result)
+result.report().save(output / "report.html", overwrite=True, open_browser=False)

@@ -39,5 +39,9 @@ for name, result in {
     print(f"{name:14}Brier score {np.mean((result - truth)[:, hidden] ** 2):.4f}")
 
 figure = viz.plot_predictions(
-    windows, predicted, [(0, 0), (1, 4), (2, 4), (3, 0)], frames=True, title="Real video, simulated viewers"
+    windows,
+    predicted,
+    [(0, 0), (1, 4), (2, 4), (3, 0)],
+    frames=True,
+    title="Real video, simulated viewers",
 )

@@ -1,9 +1,13 @@
 from . import datasets as datasets
+from . import metrics as metrics
 from . import models as models
 from . import stimuli as stimuli
 from . import viz as viz
 from .estimator.coder import HybridPredictiveCoder as HybridPredictiveCoder
 from .estimator.coder import SeenStimulusWarning as SeenStimulusWarning
+from .estimator.ridge import RidgeDecoder as RidgeDecoder
+from .evaluation.procedure import evaluate as evaluate
+from .evaluation.result import Evaluation as Evaluation
 from .model_selection import StimulusKFold as StimulusKFold
 from .preprocessing.annotations import epochs_from_raw as epochs_from_raw
 from .preprocessing.epocher import WindowEpocher as WindowEpocher

@@ -64,6 +64,27 @@ class Windows:
         """Each window's mask, (n_epochs, n_windows, height, width), if known."""
         return None if self.mask_bank is None else self.mask_bank[self.mask_index]
 
+    def hidden(self, n_steps: int) -> np.ndarray:
+        """Mark the valid windows that are not cues, (n_epochs, n_windows)."""
+        return self.valid & (np.arange(self.shape[1]) % n_steps > 0)
+
+    def mean_mask(self) -> np.ndarray:
+        """Average the masks of the valid windows, to shape (height, width)."""
+        if self.mask_bank is None or self.mask_index is None:
+            raise ValueError("These windows have no masks.")
+        uses = np.bincount(self.mask_index[self.valid], minlength=len(self.mask_bank))
+        shares = (uses / uses.sum()).astype(np.float32)
+        return np.tensordot(shares, self.mask_bank, 1).clip(0, 1)
+
+    def pick(self, channels: list[int]) -> "Windows":
+        """Keep the channels at these positions, in this order."""
+        return replace(
+            self,
+            data=self.data.take(channels, axis=2),
+            good=self.good[:, channels],
+            info=mne.pick_info(self.info, channels, verbose="error"),
+        )
+
     def __len__(self) -> int:
         """Count the epochs."""
         return len(self.data)

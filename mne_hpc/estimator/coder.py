@@ -13,6 +13,7 @@ from skorch.utils import to_tensor
 from torch import Tensor
 
 from .. import __version__
+from ..models.devices import seeded
 from ..models.network import HybridPredictiveNet
 from ..models.objective import Objective
 from ..stimuli.sources import identify_stimuli
@@ -49,6 +50,8 @@ class HybridPredictiveCoder(SequenceTrainer):
         What :meth:`predict` and :meth:`score` use. Changing it needs no refit.
     use_cue : bool
         Whether predictions read the cues. Changing it needs no refit.
+    use_signals : bool
+        If false, the model is trained and run without the signals, as a control.
     max_epochs : int
         Most passes over the data.
     patience : int | None
@@ -97,6 +100,7 @@ class HybridPredictiveCoder(SequenceTrainer):
         objective: Literal["balanced", "paper"] = "balanced",
         readout: Literal["corrected", "forecast"] = "corrected",
         use_cue: bool = True,
+        use_signals: bool = True,
         max_epochs: int = 30,
         patience: int | None = 15,
         train_split: Any = 0.15,
@@ -124,6 +128,7 @@ class HybridPredictiveCoder(SequenceTrainer):
         self.objective = objective
         self.readout = readout
         self.use_cue = use_cue
+        self.use_signals = use_signals
         self.patience = patience
         self.random_state = random_state
 
@@ -204,6 +209,45 @@ class HybridPredictiveCoder(SequenceTrainer):
         latents = self._run(self._read(X), self._encode)
         return latents.reshape(len(latents), -1)
 
+    def encode_masks(self, X: Any, masks: Any = None) -> np.ndarray:
+        """Give the latents from the masks alone, to compare with :meth:`transform`.
+
+        Parameters
+        ----------
+        X, masks
+            As in :meth:`predict`, but every mask is read.
+
+        Returns
+        -------
+        ndarray of float32, shape (n_epochs, n_windows * n_latents)
+        """
+        windows = require_masks(self._read(X, masks))
+        with torch.no_grad():
+            latents = [
+                self.module_.encode_masks(to_tensor(epoch[None], self.device)).mean
+                for epoch in np.asarray(windows.masks)
+            ]
+        return torch.cat(latents).flatten(1).cpu().numpy()
+
+    def prediction_error(self, X: Any, masks: Any = None) -> np.ndarray:
+        """Measure how far each window's latents are from PredNet's prediction.
+
+        Parameters
+        ----------
+        X, masks
+            As in :meth:`predict`.
+
+        Returns
+        -------
+        ndarray of float32, shape (n_epochs, n_windows)
+            The mean squared error; NaN at first steps and in invalid windows.
+        """
+        windows = self._read(X, masks, self.n_steps)
+        errors = self._run(
+            windows, lambda x: self.infer(x).latent_error.square().flatten(2).mean(2)
+        )
+        return np.where(windows.hidden(self.n_steps), errors, np.nan)
+
     def score(self, X: Any, y: Any = None) -> float:
         """Measure the skill on valid hidden steps, against the mean training mask.
 
@@ -225,7 +269,7 @@ class HybridPredictiveCoder(SequenceTrainer):
         windows = require_masks(self._read(X, y))
         if not isinstance(X, Sequences):  # which callbacks pass during training
             self._warn_if_seen(windows)
-        scored = windows.valid & (np.arange(windows.shape[1]) % self.n_steps > 0)
+        scored = windows.hidden(self.n_steps)
         if not scored.any():
             raise ValueError("There is nothing to score: no hidden window is valid.")
         truth = np.asarray(windows.masks)[scored]
@@ -292,7 +336,7 @@ class HybridPredictiveCoder(SequenceTrainer):
         model.spec_ = InputSpec(**description["spec"])
         # The file's sizes win over whatever the defaults have since become.
         defaults = model.get_params_for("module")
-        with model._seeded(0):
+        with seeded(0, "cpu"):
             usual = HybridPredictiveNet(**defaults).architecture
             for name, value in description["network"].items():
                 if value != usual[name]:

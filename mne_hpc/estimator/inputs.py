@@ -1,7 +1,7 @@
 """Turn what users pass into windows that suit a model."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import mne
@@ -98,13 +98,7 @@ class InputSpec:
                 f"{[name for name in self.ch_names if name not in names]}. Extra: "
                 f"{[name for name in names if name not in self.ch_names]}."
             )
-        order = [names.index(name) for name in self.ch_names]
-        return replace(
-            windows,
-            data=windows.data.take(order, axis=2),
-            good=windows.good[:, order],
-            info=mne.pick_info(windows.info, order, verbose="error"),
-        )
+        return windows.pick([names.index(name) for name in self.ch_names])
 
     def _check_masks(self, windows: Windows) -> None:
         if windows.mask_bank is None:

@@ -30,6 +30,8 @@ class Sequences(Dataset[Batch]):
         Windows in a sequence.
     use_cue : bool
         Whether a sequence's first mask is shown, if there are masks.
+    use_signals : bool
+        Whether the signal encoder is ever active.
     """
 
     windows: Windows
@@ -37,6 +39,7 @@ class Sequences(Dataset[Batch]):
     subjects: np.ndarray
     n_steps: int
     use_cue: bool = True
+    use_signals: bool = True
 
     def __len__(self) -> int:
         """Count the sequences."""
@@ -68,7 +71,7 @@ class Sequences(Dataset[Batch]):
         valid = windows.valid[where] & (steps < windows.shape[1])
         inputs = {
             "signals": windows.data[where],
-            "signals_active": valid,
+            "signals_active": valid & self.use_signals,
             "valid": valid,
             "good": windows.good[rows],
             "subjects": self.subjects[rows],
@@ -120,7 +123,7 @@ class SequenceLoader:
                 inputs["masks_active"] = torch.rand(len(valid), 1) >= self.drop_cue
             if self.drop_signals:
                 kept = torch.rand(valid.shape) >= self.drop_signals
-                inputs["signals_active"] = valid & kept
+                inputs["signals_active"] &= kept
             if self.drop_subject:
                 inputs["subjects"] *= torch.rand(len(valid)) >= self.drop_subject
             yield inputs, masks

@@ -1,9 +1,6 @@
 """skorch's training loop, adapted to windows, masks and the network."""
 
-import threading
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +14,7 @@ from skorch.utils import to_tensor
 from torch import Tensor
 
 from ..model_selection import find_groups
-from ..models.devices import resolve_device
+from ..models.devices import resolve_device, seeded
 from ..models.network import Rollout
 from ..models.objective import mean_over
 from ..stimuli.sources import identify_stimuli
@@ -28,8 +25,6 @@ from .recipes import RECIPES, Recipe
 from .sequences import Batch, Sequences
 
 _SCALER_WINDOWS = 2000
-# PyTorch's generator is global, so fits in threads of one process take turns.
-_GENERATOR_LOCK = threading.RLock()
 
 
 class _NotFitted(NotInitializedError, NotFittedError):
@@ -96,7 +91,7 @@ class SequenceTrainer(NeuralNet):
         stimuli = identify_stimuli(windows.metadata)
         rows = self._split(windows, seed)
 
-        with self._seeded(seed + (len(self.history) if resume else 0)):
+        with seeded(seed + (len(self.history) if resume else 0), self.device):
             if not resume:
                 self.forget()
                 self.spec_, self.seed_ = InputSpec.of(windows), seed
@@ -127,18 +122,6 @@ class SequenceTrainer(NeuralNet):
             raise ValueError(
                 f"readout must be 'corrected' or 'forecast', got {self.readout!r}."
             )
-
-    @contextmanager
-    def _seeded(self, seed: int) -> Iterator[None]:
-        """Seed PyTorch for the block, and restore the caller's generators after it."""
-        device = torch.device(self.device)
-        gpus = [device] if device.type == "cuda" else []
-        with _GENERATOR_LOCK, torch.random.fork_rng(gpus), torch.enable_grad():
-            torch.default_generator.manual_seed(seed)
-            for gpu in gpus:
-                with torch.cuda.device(gpu):
-                    torch.cuda.manual_seed(seed)
-            yield
 
     def _split(self, windows: Windows, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """Choose the epochs to train on and those to validate on."""
@@ -188,12 +171,7 @@ class SequenceTrainer(NeuralNet):
             self.forget()
             raise ValueError("Every channel is flat or bad.")
 
-        assert windows.mask_bank is not None and windows.mask_index is not None
-        uses = np.bincount(
-            windows.mask_index[windows.valid], minlength=len(windows.mask_bank)
-        )
-        shares = (uses / uses.sum()).astype(np.float32)
-        self.mean_mask_ = np.tensordot(shares, windows.mask_bank, 1).clip(0, 1)
+        self.mean_mask_ = windows.mean_mask()
         start = torch.from_numpy(self.mean_mask_).mean().logit(eps=0.01)
         self.module_.final_layer.bias.data.fill_(start)
 
@@ -207,7 +185,9 @@ class SequenceTrainer(NeuralNet):
     ) -> Sequences:
         rows = np.arange(len(windows)) if rows is None else rows
         subjects = self.spec_.subject_rows(windows)
-        return Sequences(windows, rows, subjects, self.n_steps, use_cue)
+        return Sequences(
+            windows, rows, subjects, self.n_steps, use_cue, self.use_signals
+        )
 
     # The rest are skorch's hooks.
 
@@ -227,7 +207,10 @@ class SequenceTrainer(NeuralNet):
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. One that shapes the network makes the model unfitted."""
-        if any(name.startswith(("module", "objective", "compile")) for name in params):
+        if any(
+            name.startswith(("module", "objective", "use_signals", "compile"))
+            for name in params
+        ):
             self.forget()
         if "lr" in params:  # skorch would tell only the optimiser
             self.lr = params["lr"]
@@ -238,6 +221,8 @@ class SequenceTrainer(NeuralNet):
         params: dict[str, Any] = {}
         if prefix in ("module", "criterion", "iterator_train"):
             params |= getattr(self.recipe, prefix)
+        if prefix == "iterator_train" and not self.use_signals:
+            params["drop_cue"] = 0.0
         if prefix == "optimizer":
             params["lr"] = self.recipe.lr if self.lr is None else self.lr
             params |= self.recipe.optimizer if self.optimizer is None else {}

@@ -1,6 +1,14 @@
-"""Choose where a network runs."""
+"""Where a network runs, and PyTorch's process-wide state while it does."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
+from threadpoolctl import threadpool_limits
+
+# The generator and the thread count are global, so threads of one process take turns.
+_LOCK = threading.RLock()
 
 
 def resolve_device(device: str | torch.device) -> str:
@@ -8,3 +16,28 @@ def resolve_device(device: str | torch.device) -> str:
     if device == "auto":
         return "cuda" if torch.cuda.is_available() else "cpu"
     return str(device)
+
+
+@contextmanager
+def seeded(seed: int, device: str) -> Iterator[None]:
+    """Seed PyTorch for the block, and restore the caller's generators after it."""
+    gpus = [torch.device(device)] if device.startswith("cuda") else []
+    with _LOCK, torch.random.fork_rng(gpus), torch.enable_grad():
+        torch.default_generator.manual_seed(seed)
+        for gpu in gpus:
+            with torch.cuda.device(gpu):
+                torch.cuda.manual_seed(seed)
+        yield
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Keep PyTorch and BLAS to one thread for the block."""
+    with _LOCK:
+        before = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            with threadpool_limits(1, "blas"):
+                yield
+        finally:
+            torch.set_num_threads(before)

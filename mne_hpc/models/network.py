@@ -165,6 +165,10 @@ class HybridPredictiveNet(EEGModuleMixin, nn.Module):
         expert, *_ = self._read_signals(signals, good, subjects)
         return fuse((expert, good.new_ones(signals.shape[:2])))
 
+    def encode_masks(self, masks: Tensor) -> Gaussian:
+        """Infer latents from masks alone, (batch, n_steps, height, width)."""
+        return fuse((self.mask_encoder(masks), masks.new_ones(masks.shape[:2])))
+
     def forward(
         self,
         signals: Tensor,

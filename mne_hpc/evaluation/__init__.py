@@ -1,0 +1,1 @@
+"""Whether the signals help: held-out scores, controls and tests."""

@@ -1,0 +1,206 @@
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+from joblib import parallel_config
+from sklearn.model_selection import GroupKFold, KFold, LeaveOneGroupOut
+from sklearn.pipeline import make_pipeline
+
+from mne_hpc import (
+    HybridPredictiveCoder,
+    RidgeDecoder,
+    WindowEpocher,
+    datasets,
+    evaluate,
+)
+from mne_hpc.evaluation.permutation import combine, family_p_values
+
+CONTROLS = {
+    "copy the cue",
+    "mean mask",
+    "no signals",
+    "ridge",
+    "mismatched signals",
+    "noise",
+}
+
+
+def simulate(n_videos=14, n_subjects=2, strength=2, duration=16, seed=0, **options):
+    masks = datasets.simulate_masks(n_videos, duration, (6, 8), seed)
+    options = {"sfreq": 32, "n_eeg": 4, "random_state": seed} | options
+    return datasets.simulate_viewer(masks, n_subjects, strength, **options)
+
+
+def run(estimator, *data, **options):
+    return evaluate(
+        estimator, *data, **{"contributions": False, "random_state": 0} | options
+    )
+
+
+def test_a_planted_signal_is_found_and_tabulated():
+    epochs, masks = simulate()
+    result = run(make_pipeline(WindowEpocher(), RidgeDecoder()), epochs, masks)
+    assert result.p_value < 0.01
+    assert "simulated signals help decoding" in str(result)
+    scores = result.scores
+    assert set(scores["model"]) == CONTROLS | {"model"}
+    assert (set(scores["step"]), set(scores["subject"])) == ({2, 3, 4}, {"1", "2"})
+    rows = scores.query(
+        "model == 'copy the cue' and metric == 'brier' and scenes == 'all' and step == "
+        "3"
+    )
+    expected = np.mean((masks[:, ::4] - masks[:, 2::4]) ** 2)
+    assert np.average(rows["value"], weights=rows["n"]) == pytest.approx(expected)
+    summary = result.summary().loc["predict"]
+    assert (
+        (summary["low"] < summary["value"]) & (summary["value"] < summary["high"])
+    ).all()
+    others = summary["value"][list(CONTROLS - {"ridge"})]
+    assert (summary["value"]["model"] < others).all()
+
+
+def test_drift_without_a_signal_gives_no():
+    result = run(RidgeDecoder(), *simulate(strength=0, drift=2))
+    assert min(result.p_value, result.forecast_p_value) > 0.05
+    assert result.verdict.count("are not shown to help") == 2
+
+
+def test_a_gain_needs_both_tests():
+    result = run(RidgeDecoder(), *simulate())
+    totals = result.totals
+    own = totals["model"] == "model"
+    result.totals = pd.concat(
+        [
+            totals[totals["model"] != "no signals"],
+            totals[own].assign(model="no signals"),
+        ]
+    )
+    assert result.p_value < 0.05
+    assert not result.verdicts["helps"].any()
+    assert "no clear gain over a model without them" in result.verdict
+
+
+def test_p_value_equals_swapping_the_videos_by_hand():
+    epochs, masks = simulate(9, strength=0.3)
+    video = np.tile(np.arange(9), 2)
+    train, test = np.flatnonzero(video >= 4), np.flatnonzero(video < 4)
+    result = run(RidgeDecoder(), epochs, masks, cv=[(train, test)])
+    errors = []
+    for order in itertools.permutations(range(4)):
+        predicted = result.models[0][-1].predict(
+            epochs[[*order, *np.add(order, 9)]], masks[test]
+        )
+        errors.append(np.mean((predicted - masks[test])[:, np.arange(16) % 4 > 0] ** 2))
+    assert result.p_value == np.mean(np.array(errors) <= errors[0])
+    assert result.tests["gain"]["predict", ""] == pytest.approx(
+        np.mean(errors) - errors[0], abs=1e-6
+    )
+
+
+def test_combined_and_corrected_p_values_hold_their_level():
+    rng = np.random.default_rng(0)
+    shared = rng.random(20000)
+    for folds in ([shared] * 5, [shared, 1 - shared], rng.random((5, 20000))):
+        assert np.mean(combine(np.array(folds)) <= 0.05) <= 0.05
+    nulls = 5 + rng.normal(size=(1000, 10, 100))
+    assert (
+        0.03
+        < np.mean([family_p_values(errors).min() <= 0.05 for errors in nulls])
+        < 0.07
+    )
+
+
+@pytest.mark.parametrize("protocol", ["pooled", "within", "across"])
+def test_protocols_with_missing_trials_and_unequal_videos(protocol):
+    epochs, masks = simulate(20, 3, duration=8)
+    piece = np.tile(np.arange(20), 3)
+    epochs.metadata = epochs.metadata.assign(
+        stimulus=piece % 14, stimulus_onset=8 * (piece // 14)
+    )
+    kept = np.delete(np.arange(60), [3, 27])
+    result = run(RidgeDecoder(), epochs[kept], masks[kept], protocol=protocol)
+    metadata = epochs[kept].metadata
+    assert sorted(np.concatenate([split.test for split in result.splits])) == list(
+        range(58)
+    )
+    for split in result.splits:
+        train, test = metadata.iloc[split.train], metadata.iloc[split.test]
+        assert not set(train["stimulus"]) & set(test["stimulus"])
+        shared = set(train["subject"]) & set(test["subject"])
+        assert len(shared) == {"pooled": 3, "within": 1, "across": 0}[protocol]
+    assert result.p_value < 0.05
+
+
+def test_splitters_that_leak_or_leave_too_few_videos():
+    data = simulate(6)
+    with pytest.raises(ValueError, match="stimulus simulated-01 on both sides"):
+        run(RidgeDecoder(), *data, cv=KFold(2))
+    for cv in (GroupKFold(2), LeaveOneGroupOut()):
+        assert "significance is impossible" in run(RidgeDecoder(), *data, cv=cv).verdict
+    with pytest.raises(ValueError, match="at least two videos"):
+        run(RidgeDecoder(), *simulate(1))
+    with pytest.raises(TypeError, match="got WindowEpocher"):
+        run(WindowEpocher(), *data)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "kind"),
+    [(RidgeDecoder(), "eeg"), (HybridPredictiveCoder(max_epochs=12), "eog")],
+)
+def test_the_signal_is_attributed_to_its_channels(estimator, kind):
+    epochs, masks = simulate(16, 1, {kind: 2}, duration=32)
+    table = run(estimator, epochs, masks, contributions=True).contributions
+    assert table.xs("type").query("significant").index.tolist() == [kind]
+    assert table.xs("type")["unique"].idxmax() == kind
+    found = table.xs("channel").query("significant").index
+    assert set(epochs.get_channel_types(found.tolist())) == {kind}
+
+
+def test_pooling_beats_little_data_of_ones_own():
+    data = simulate(10, 6, {"eeg": 1.5}, duration=24, n_eeg=6)
+    train = np.flatnonzero(np.tile(np.arange(10), 6) < 5)
+    cv = [(train, np.setdiff1d(np.arange(60), train))]
+    pooled, within = (
+        run(HybridPredictiveCoder(), *data, cv=cv, protocol=protocol).summary()["value"]
+        for protocol in ("pooled", "within")
+    )
+    assert pooled["predict", "model"] < 0.95 * within["predict", "model"]
+    assert pooled["predict", "model"] < 0.9 * pooled["predict", "no signals"]
+
+
+def test_the_control_without_signals_ignores_them(viewing):
+    epochs, masks = viewing
+    model = HybridPredictiveCoder(use_signals=False, max_epochs=2).fit(epochs, masks)
+    np.testing.assert_array_equal(
+        model.predict(epochs[::-1], masks), model.predict(epochs, masks)
+    )
+
+
+def test_processes_and_dask_give_the_same_scores(viewing):
+    distributed = pytest.importorskip("distributed")
+    model = HybridPredictiveCoder(max_epochs=2)
+    serial, parallel = run(model, *viewing), run(model, *viewing, n_jobs=2)
+    options = dict(n_workers=2, host="127.0.0.1", dashboard_address=None)
+    with (
+        distributed.LocalCluster(**options) as cluster,
+        distributed.Client(cluster),
+        parallel_config("dask"),
+    ):
+        on_dask = run(model, *viewing, n_jobs=-1)
+    for other in (parallel, on_dask):
+        pd.testing.assert_frame_equal(other.scores, serial.scores)
+        pd.testing.assert_frame_equal(other.tests, serial.tests)
+
+
+@pytest.mark.parametrize(
+    ("shuffled", "helps"), [(False, [True, False]), (True, [False, False])]
+)
+def test_real_eeg_decodes_the_side_but_cannot_forecast_it(shuffled, helps):
+    epochs, masks = datasets.muse.load_epochs("left-right")
+    if shuffled:
+        flat = masks.reshape(-1, 32, 32)
+        masks = np.random.default_rng(0).permutation(flat).reshape(masks.shape)
+    result = run(HybridPredictiveCoder(), epochs, masks[..., ::2, ::2], cv=2)
+    assert "held-out runs" in str(result)
+    assert result.verdicts["helps"].tolist() == helps
