@@ -1,4 +1,4 @@
-"""How often evaluate() finds an effect in simulations that have none, and that have one.
+"""How often evaluate() finds an effect, in simulations with none and with one.
 
 Every second simulation drifts: the signals follow a trend over each trial, and people
 appear more often towards its end, so that time alone links the two.

@@ -140,7 +140,7 @@ class RidgeDecoder(BaseEstimator):
 
 
 def _fit_ridge(inputs: np.ndarray, targets: np.ndarray, held_out: np.ndarray) -> Ridge:
-    """Choose the penalty on whole stimuli: neighbours and subjects share their masks."""
+    """Choose the penalty on whole stimuli, since many windows share a mask."""
     penalty = np.median(_PENALTIES)
     if 0 < held_out.sum() < len(held_out):
         # One decomposition serves every penalty, given a copy of the targets for each.

@@ -11,6 +11,7 @@ from .gaussian import Gaussian
 CELL = 8  # mask pixels along one side of a latent cell
 N_BINS = 32  # samples kept of a window's waveform
 _N_WAVES = 4
+_NOISE = 0.6  # standard deviation of the training noise, over the dropout rate
 
 
 class BandPower(nn.Module):
@@ -60,6 +61,55 @@ class BandPower(nn.Module):
         return (power + 1e-4).log()
 
 
+class Waveform(nn.Module):
+    """Filter the sources' slow waveform, and read its shape and its energy.
+
+    The shape suits responses that are locked to the window's start, and the energy in
+    each half of the window those whose latency varies.
+
+    Parameters
+    ----------
+    n_times : int
+        Samples in a window.
+    n_features : int
+        Width of the output.
+    drop_prob : float
+        Dropout rate, which also scales the input noise.
+    """
+
+    def __init__(self, n_times: int, n_features: int, drop_prob: float) -> None:
+        super().__init__()
+        width, self.n_bins, self.noise = 12, min(N_BINS, n_times), _NOISE * drop_prob
+        self.filters = nn.Sequential(
+            nn.Conv1d(_N_WAVES, width, 9, padding=4, bias=False), nn.BatchNorm1d(width)
+        )
+        self.shape = nn.Sequential(
+            nn.GELU(),
+            nn.AvgPool1d(2, ceil_mode=True),
+            nn.Flatten(),
+            nn.Dropout(drop_prob),
+            nn.Linear(width * math.ceil(self.n_bins / 2), n_features),
+        )
+        self.energy = nn.Sequential(
+            nn.BatchNorm1d(width),
+            nn.Flatten(),
+            nn.Dropout(drop_prob),
+            nn.Linear(2 * width, n_features),
+        )
+
+    def forward(self, sources: Tensor) -> Tensor:
+        """Map (batch, n_sources, n_times) to (batch, n_features)."""
+        x = F.adaptive_avg_pool1d(sources, self.n_bins)
+        # A noisy window is weaker evidence, in proportion to its variance.
+        x = x / (1 + x.square().mean(-1, keepdim=True))
+        if self.training:
+            x = x + self.noise * torch.randn_like(x)
+        x = self.filters(x)
+        power = F.adaptive_avg_pool1d(x.square(), 2)
+        x = 1.5 * x * (1 + power.mean(-1, keepdim=True)).rsqrt()
+        return self.shape(x) + self.energy((power + 0.3).log())
+
+
 class SignalEncoder(nn.Module):
     """Encode a window by its band power and by its waveform.
 
@@ -93,10 +143,9 @@ class SignalEncoder(nn.Module):
         drop_prob: float,
     ) -> None:
         super().__init__()
-        n_waves, self.n_bins = _N_WAVES, min(N_BINS, n_times)
         n_filters = min(n_filters, 2 * n_chans)
-        self.noise = 0.6 * drop_prob
-        self.sizes = [n_filters, n_waves]
+        self.noise = _NOISE * drop_prob
+        self.sizes = [n_filters, _N_WAVES]
         self.spatial = nn.Parameter(torch.randn(sum(self.sizes), n_chans) * 0.05)
         self.personal = nn.Parameter(torch.zeros(n_subjects + 1, *self.spatial.shape))
         self.power = nn.Sequential(
@@ -105,15 +154,7 @@ class SignalEncoder(nn.Module):
             nn.Dropout(0.7 * drop_prob),
             nn.Linear(n_filters, n_features),
         )
-        self.waveform = nn.Sequential(
-            nn.Conv1d(n_waves, 3 * n_waves, 9, padding=4, bias=False),
-            nn.BatchNorm1d(3 * n_waves),
-            nn.GELU(),  # rectifies, so a response of uncertain latency still shows
-            nn.AvgPool1d(2, ceil_mode=True),
-            nn.Flatten(),
-            nn.Dropout(drop_prob),
-            nn.Linear(3 * n_waves * math.ceil(self.n_bins / 2), n_features),
-        )
+        self.waveform = Waveform(n_times, n_features, drop_prob)
         channels, rows, columns = latent_shape
         self.to_latent = nn.Sequential(
             nn.Linear(n_features, 64),
@@ -140,11 +181,6 @@ class SignalEncoder(nn.Module):
         sources = ((spatial @ whitening)[:, None] @ scaled).flatten(0, 1)
         rhythms, waves = sources.split(self.sizes, dim=1)
         rhythms = rhythms - rhythms.mean(-1, keepdim=True)
-        waves = F.adaptive_avg_pool1d(waves, self.n_bins)
-        # A noisy window is weaker evidence, in proportion to its variance.
-        waves = waves / (1 + waves.square().mean(-1, keepdim=True))
-        if self.training:
-            waves = waves + self.noise * torch.randn_like(waves)
         features = self.power(rhythms) + self.waveform(waves)
         if self.training:
             features = features + self.noise * torch.randn_like(features)
