@@ -11,7 +11,8 @@ from .evaluation.result import Evaluation as Evaluation
 from .model_selection import StimulusKFold as StimulusKFold
 from .preprocessing.annotations import epochs_from_raw as epochs_from_raw
 from .preprocessing.epocher import WindowEpocher as WindowEpocher
-from .stimuli.segmenter import VGGSegmenter as VGGSegmenter
+from .stimuli.segmenter import Segmenter as Segmenter
+from .stimuli.vgg_segmenter import VGGSegmenter as VGGSegmenter
 from .windows import Windows as Windows
 
 __version__: str

@@ -1,77 +1,32 @@
-"""The pipeline step that finds the people on screen."""
+"""The pipeline step that finds the people on screen, by any means."""
 
+import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from scipy import ndimage
 from torch.nn import functional as F
 
-from ..files import file_digest
-from ..models.devices import resolve_device
-from ..models.person_head import PersonHead
-from ..models.vgg import VGGFeatures, resize_for_vgg
 from ..preprocessing.stateless import StatelessTransformer
 from ..progress import progress
 from ..windows import Windows
 from .cache import MaskCache
 from .schedule import Frame, frames_on_screen, group_by_file
-from .weights import PERSON_HEAD, VGG16, find_backbone
 
 _SPECK = 0.002  # share of the frame below which a patch gets no box
 
 
-class VGGSegmenter(StatelessTransformer):
-    """Mark the people in the frame that is on screen when each window starts.
+class BaseSegmenter(StatelessTransformer):
+    """Read frames, cache masks and attach them; subclasses find the people."""
 
-    Parameters
-    ----------
-    output : "silhouettes" | "boxes"
-        Outlines, or a filled box around each separate figure, as in the paper.
-    mask_shape : tuple of int
-        Height and width of the masks. They cover the whole frame, whatever its shape.
-    threshold : float
-        Probability above which a pixel belongs to a person.
-    resolution : int
-        Pixels along the longer side at which VGG-16 sees a frame. Time grows with its
-        square. The head was trained at 320.
-    weights : str | path-like
-        VGG-16's ImageNet weights: a name on the Hugging Face hub, or a local
-        ``.safetensors`` or ``.pth`` file.
-    head : path-like | None
-        A head from ``scripts/train_person_head.py``. Default: the one shipped.
-    cache_dir : path-like | None
-        Where masks are kept. Default: ``MNE_HPC_CACHE_DIR``, or else the user's cache
-        folder.
-    device : str
-        A PyTorch device, or ``"auto"`` for CUDA where there is one.
-    """
-
-    def __init__(
-        self,
-        output: Literal["silhouettes", "boxes"] = "silhouettes",
-        mask_shape: tuple[int, int] = (36, 64),
-        threshold: float = 0.5,
-        resolution: int = 320,
-        weights: str | Path = VGG16,
-        head: str | Path | None = None,
-        cache_dir: str | Path | None = None,
-        device: str = "auto",
-    ) -> None:
-        self.output = output
-        self.mask_shape = mask_shape
-        self.threshold = threshold
-        self.resolution = resolution
-        self.weights = weights
-        self.head = head
-        self.cache_dir = cache_dir
-        self.device = device
+    output: str
+    mask_shape: tuple[int, int]
+    threshold: float
+    cache_dir: str | Path | None
 
     def transform(self, X: Windows) -> Windows:
         """Add masks of the stimuli that the metadata name.
@@ -89,17 +44,26 @@ class VGGSegmenter(StatelessTransformer):
         """
         if not isinstance(X, Windows):
             raise TypeError(
-                f"VGGSegmenter takes Windows, not {type(X).__name__}. Put a "
+                f"{type(self).__name__} takes Windows, not {type(X).__name__}. Put a "
                 "WindowEpocher before it."
             )
         settings, epochs = self._settings(), frames_on_screen(X)
-        needed = group_by_file(epochs)
-        cache = self._cache()
-        bank = []
+        fingerprint, bank = self._fingerprint(), []
         rows: dict[Frame, int] = {}
-        with progress(None, "Segmenting", unit=" frames", delay=1) as bar:
-            segment = self._frame_to_mask(bar.update)
-            for path, times in needed.items():
+        with (
+            progress(None, "Segmenting", unit=" frames", delay=1) as bar,
+            tempfile.TemporaryDirectory() as scratch,
+        ):
+            # What cannot be told from a changed self is remembered for this call only.
+            folder = scratch if fingerprint is None else self.cache_dir
+            cache = MaskCache(folder, settings | {"fingerprint": fingerprint})
+
+            def segment(frame: np.ndarray) -> np.ndarray:
+                bar.update()
+                mask = self._probabilities(frame, self.mask_shape) > self.threshold
+                return fill_boxes(mask) if self.output == "boxes" else mask
+
+            for path, times in group_by_file(epochs).items():
                 bank.append(cache.masks(path, np.array(times), segment))
                 rows |= {(path, t): row for row, t in enumerate(times, len(rows))}
         return replace(
@@ -143,41 +107,77 @@ class VGGSegmenter(StatelessTransformer):
             raise ValueError(f"mask_shape must be (height, width): {self.mask_shape}.")
         if not 0 < self.threshold < 1:
             raise ValueError(f"threshold must be between 0 and 1: {self.threshold}.")
-        if not 32 <= self.resolution <= 2048:
-            raise ValueError(f"resolution must be from 32 to 2048: {self.resolution}.")
         return {
-            "segmenter": "vgg16",
             "output": self.output,
             "mask_shape": [int(side) for side in self.mask_shape],
             "threshold": float(self.threshold),
-            "resolution": int(self.resolution),
-            "head": None if self.head is None else file_digest(self._files()[1]),
         }
 
-    def _files(self) -> tuple[Path, Path]:
-        return find_backbone(self.weights), Path(self.head or PERSON_HEAD).expanduser()
+    def _fingerprint(self) -> Any:
+        """Give plain data that change with the weights, or None if nothing can."""
+        raise NotImplementedError
 
-    def _cache(self) -> MaskCache:
-        weights = [file_digest(file) for file in self._files()]
-        return MaskCache(self.cache_dir, self._settings() | {"weights": weights})
-
-    def _frame_to_mask(
-        self, count: Callable[[], object]
-    ) -> Callable[[np.ndarray], np.ndarray]:
-        def frame_to_mask(frame: np.ndarray) -> np.ndarray:
-            count()
-            mask = self._probabilities(frame, self.mask_shape) > self.threshold
-            return fill_boxes(mask) if self.output == "boxes" else mask
-
-        return frame_to_mask
-
-    @torch.no_grad()
     def _probabilities(self, image: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-        files, device = self._files(), resolve_device(self.device)
-        vgg, head = _load(*files, tuple(map(file_digest, files)), device)
-        logits = head(*vgg(resize_for_vgg(image, self.resolution)[None].to(device)))
-        logits = F.interpolate(logits, tuple(shape), mode="bilinear", antialias=True)
-        return logits[0, 0].sigmoid().cpu().numpy()
+        raise NotImplementedError
+
+
+class Segmenter(BaseSegmenter):
+    """Mark the people on screen with a model or a function of your own.
+
+    Parameters
+    ----------
+    finder : callable
+        From an RGB uint8 frame, (height, width, 3), to each pixel's probability of
+        showing a person: a 2-D array of any size that covers the frame. See
+        :class:`~mne_hpc.stimuli.TorchvisionFinder` and
+        :class:`~mne_hpc.stimuli.HuggingFaceFinder`.
+    name : str | None
+        A name for your function that you change whenever the function changes. Masks
+        are kept on disk only if there is one, or if the finder has a method
+        ``fingerprint()`` that returns such a text.
+    output, mask_shape, threshold, cache_dir
+        As in :class:`VGGSegmenter`.
+    """
+
+    def __init__(
+        self,
+        finder: Callable[[np.ndarray], np.ndarray],
+        name: str | None = None,
+        output: Literal["silhouettes", "boxes"] = "silhouettes",
+        mask_shape: tuple[int, int] = (36, 64),
+        threshold: float = 0.5,
+        cache_dir: str | Path | None = None,
+    ) -> None:
+        self.finder = finder
+        self.name = name
+        self.output = output
+        self.mask_shape = mask_shape
+        self.threshold = threshold
+        self.cache_dir = cache_dir
+
+    def _settings(self) -> dict[str, Any]:
+        name = self.name or getattr(self.finder, "name", None) or "a function"
+        return {"segmenter": str(name)} | super()._settings()
+
+    def _fingerprint(self) -> str | None:
+        own = getattr(self.finder, "fingerprint", None)
+        return own() if own else self.name
+
+    def _probabilities(self, image: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        found = np.array(self.finder(image), np.float32)
+        if found.ndim != 2 or not ((found >= 0) & (found <= 1)).all():
+            raise ValueError(
+                "The finder must return probabilities from 0 to 1, of shape (height, "
+                f"width); it returned shape {found.shape}, up to "
+                f"{found.max(initial=0)}."
+            )
+        return resize(torch.from_numpy(found), shape).clamp(0, 1).numpy()
+
+
+def resize(values: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
+    """Resample a 2-D map."""
+    batch = values[None, None]
+    return F.interpolate(batch, tuple(shape), mode="bilinear", antialias=True)[0, 0]
 
 
 def fill_boxes(silhouettes: np.ndarray) -> np.ndarray:
@@ -188,16 +188,3 @@ def fill_boxes(silhouettes: np.ndarray) -> np.ndarray:
         if (labels[box] == label).sum() >= _SPECK * labels.size:
             boxes[box] = True
     return boxes
-
-
-@lru_cache(maxsize=1)
-def _load(
-    backbone: Path, head_file: Path, digests: tuple[str, ...], device: str
-) -> tuple[VGGFeatures, PersonHead]:
-    with torch.device("meta"):
-        head = PersonHead()
-    try:
-        head.load_state_dict(load_file(head_file), assign=True)
-    except (SafetensorError, RuntimeError) as error:
-        raise ValueError(f"{head_file} is not a person head: {error}") from error
-    return VGGFeatures(backbone).to(device), head.eval().to(device)
