@@ -1,5 +1,6 @@
 """Splits that keep each stimulus on one side."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -8,11 +9,12 @@ import pandas as pd
 from scipy.cluster.hierarchy import DisjointSet
 from sklearn.model_selection import BaseCrossValidator, GroupKFold
 
+from .preprocessing.braindecode import is_braindecode
 from .preprocessing.cutting import join_metadata, list_epochs
 from .stimuli.sources import identify_stimuli, is_picture, stimulus_onsets
 from .windows import Windows
 
-_N_BLOCKS = 10
+_N_BLOCKS = 20
 
 
 class Groups(NamedTuple):
@@ -129,10 +131,46 @@ def _metadata(X: Any) -> pd.DataFrame:
     if isinstance(X, np.ndarray):
         return pd.DataFrame(index=range(len(X)))
     metadata = join_metadata(list_epochs(X))
-    if len(metadata) != len(X):
+    if is_braindecode(X) or len(metadata) != len(X):
         raise ValueError(
-            "scikit-learn would split this list between its Epochs objects, not "
-            "between stimuli. Join them first, with mne.concatenate_epochs or "
+            "scikit-learn cannot split a list of several subjects' Epochs, or a "
+            "Braindecode data set, by stimulus. Join them first, with "
             "WindowEpocher().transform."
         )
     return metadata
+
+
+def split_validation(
+    windows: Windows, train_split: Any, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Choose the epochs to train on and those to validate on.
+
+    ``train_split`` is a share of the stimuli, a splitter or None.
+    """
+    rows = np.flatnonzero(windows.valid.any(1) & windows.good.any(1))
+    if not len(rows):
+        raise ValueError(
+            "Nothing is left to train on: all windows or channels are bad."
+        )
+    if not train_split:
+        return rows, rows[:0]
+    if hasattr(train_split, "split"):
+        sides = next(train_split.split(windows))
+        return np.intersect1d(sides[0], rows), np.intersect1d(sides[1], rows)
+    if not (isinstance(train_split, float) and 0 < train_split < 1):
+        raise ValueError(
+            "train_split must be a share between 0 and 1, a scikit-learn splitter or "
+            f"None, got {train_split!r}."
+        )
+    labels, unit = find_groups(windows.metadata)
+    groups = np.random.default_rng(seed).permutation(np.unique(labels[rows]))
+    if len(groups) < 2:
+        warnings.warn(
+            f"Too few {unit} to hold one out: training runs without validation or "
+            "early stopping.",
+            stacklevel=4,
+        )
+        return rows, rows[:0]
+    count = np.clip(round(train_split * len(groups)), 1, len(groups) - 1)
+    held_out = np.isin(labels[rows], groups[:count])
+    return rows[~held_out], rows[held_out]

@@ -4,34 +4,10 @@ import math
 from typing import Any
 
 import numpy as np
-from skorch.callbacks import Callback, EarlyStopping, LRScheduler
+from skorch.callbacks import Callback, LRScheduler
+from torch import Tensor
 
 from ..progress import is_verbose, progress
-
-
-class AverageTerms(Callback):
-    """Record each batch figure's mean over the epoch, and stop a diverged fit."""
-
-    def on_batch_end(self, net: Any, loss: Any = None, **kwargs: Any) -> None:
-        """Refuse to go on from a loss that is not finite."""
-        if not math.isfinite(loss.item()):
-            net.forget()
-            raise FloatingPointError(
-                f"The loss diverged in training epoch {len(net.history)}. Lower lr."
-            )
-
-    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
-        """Average over the batches, each weighted by its valid windows."""
-        for prefix in ("train", "valid"):
-            weight = f"{prefix}_windows"
-            batches = [row for row in net.history[-1]["batches"] if weight in row]
-            weights = [row[weight] for row in batches]
-            for name in (
-                batches[0].keys() - {weight, f"{prefix}_batch_size"} if batches else ()
-            ):
-                if name.startswith(prefix):
-                    mean = np.average([row[name] for row in batches], weights=weights)
-                    net.history.record(name, float(mean))
 
 
 class OneCycle(Callback):
@@ -53,68 +29,75 @@ class OneCycle(Callback):
         others = any(isinstance(item, LRScheduler) for _, item in net.callbacks_)
         self.active_ = net.recipe.one_cycle and not others
         self.peaks_ = [group["lr"] for group in net.optimizer_.param_groups]
-        self.first_epoch_ = len(net.history)
 
     def on_batch_begin(self, net: Any, training: bool = False, **kwargs: Any) -> None:
         """Set the rate of the coming update."""
         if self.active_ and training:
             batch = (len(net.history[-1]["batches"]) - 0.5) / net.n_batches_
-            done = (len(net.history) - 1 - self.first_epoch_ + batch) / net.n_epochs_
+            done = (len(net.history) - 1 - net.first_epoch_ + batch) / net.n_epochs_
             falling = max(0, done - self.warm_up) / (1 - self.warm_up)
             rise = min(1, done / self.warm_up)
             self._scale(net, rise * (1 + math.cos(math.pi * falling)) / 2)
 
-    def on_train_end(self, net: Any, **kwargs: Any) -> None:
-        """Put the peak rates back, for any later ``partial_fit``."""
+    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+        """Put the peak rates back, for a checkpoint or a later ``partial_fit``."""
         if self.active_:
             self._scale(net, 1)
+
+    on_train_end = on_epoch_end
 
     def _scale(self, net: Any, factor: float) -> None:
         for group, peak in zip(net.optimizer_.param_groups, self.peaks_, strict=True):
             group["lr"] = factor * peak
 
 
-class RestoreBest(EarlyStopping):
-    """Early stopping as the estimator's ``objective`` and ``patience`` say."""
+class KeepBest(Callback):
+    """Keep the weights with the best validation score, and end with them."""
 
-    def __init__(self) -> None:
-        super().__init__(load_best=True, sink=_discard)
+    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+        """Copy the weights if they are the best so far."""
+        if passes_since_best(net) == 0:
+            state: dict[str, Tensor] = net.network.state_dict()
+            net.best_weights_ = {name: value.clone() for name, value in state.items()}
 
-    def on_epoch_end(self, net: Any, dataset_valid: Any = None, **kwargs: Any) -> None:
-        """Keep the best weights so far, and stop when patience runs out."""
-        if dataset_valid is not None and net.patience is not None:
-            self.monitor = net.recipe.monitor
-            self.patience = net.patience
-            super().on_epoch_end(net, **kwargs)
+    def on_train_end(self, net: Any, **kwargs: Any) -> None:
+        """Restore them."""
+        if net.best_weights_:
+            net.network.load_state_dict(net.best_weights_)
+        net.best_weights_ = {}
 
 
-def _discard(message: str) -> None:
-    """Leave the reporting to the progress bar."""
+def passes_since_best(net: Any) -> int | None:
+    """Count the passes since the best score; None if there is no early stopping."""
+    name = net.recipe.monitor
+    scores = [row[name] for row in net.history[net.first_epoch_ :] if name in row]
+    if net.patience is None or not scores:
+        return None
+    return len(scores) - 1 - int(np.argmin(scores))
 
 
 class ShowProgress(Callback):
-    """Show a bar over the training epochs."""
+    """Show a bar over the passes."""
 
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
-        """Start without a bar, since the number of epochs is not yet known."""
-        self.bar_: Any = None
+        """Open the bar."""
+        show = is_verbose() if net.verbose is None else bool(net.verbose)
+        done = len(net.history) - net.first_epoch_
+        self.bar_ = progress(None, "Training", show, total=net.n_epochs_, initial=done)
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
         """Advance the bar."""
-        if self.bar_ is None:
-            show = is_verbose() if net.verbose is None else bool(net.verbose)
-            self.bar_ = progress(None, "Training", show, total=net.n_epochs_)
-        names = [
-            name for name in ("train_loss", "valid_brier") if name in net.history[-1]
-        ]
-        self.bar_.set_postfix({n: net.history[-1, n] for n in names}, refresh=False)
+        row = net.history[-1]
+        shown = {
+            name: row[name] for name in ("train_loss", "valid_brier") if name in row
+        }
+        self.bar_.set_postfix(shown, refresh=False)
         self.bar_.update()
 
     def on_train_end(self, net: Any, **kwargs: Any) -> None:
         """Close the bar."""
-        if self.bar_ is not None:
-            self.bar_.close()
+        self.bar_.close()
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the bar, which holds a stream."""
-        return {"bar_": None}
+        return {}

@@ -2,30 +2,26 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
 import torch
-from skorch.history import History
 from skorch.utils import to_tensor
 from torch import Tensor
 
-from .. import __version__
-from ..models.devices import seeded
+from ..models.external import Encoder
 from ..models.network import HybridPredictiveNet
 from ..models.objective import Objective
 from ..stimuli.sources import identify_stimuli
 from ..windows import Windows
-from .inputs import InputSpec, require_masks
+from .inputs import require_masks
+from .saving import load_model, save_model
 from .sequences import SequenceLoader, Sequences
-from .storage import read_model, to_json, write_model
 from .training import SequenceTrainer
 
 _PREDICTION_BATCH = 64
 _UNIT_MISMATCH = 300
-_STORED = ("seed_", "seen_stimuli_", "train_index_", "valid_index_", "n_epochs_")
 
 
 class SeenStimulusWarning(UserWarning):
@@ -46,6 +42,10 @@ class HybridPredictiveCoder(SequenceTrainer):
     objective : "balanced" | "paper"
         ``"paper"`` is the loss as published, which tends to ignore the signals. It has
         no corrected readout, so ``predict`` then gives the forecast.
+    encoder : type | callable | torch.nn.Module | None
+        A Braindecode model to encode each window's signals with, in place of the
+        built-in encoder: its class, a :func:`functools.partial` of it, or an instance,
+        which is copied.
     readout : "corrected" | "forecast"
         What :meth:`predict` and :meth:`score` use. Changing it needs no refit.
     use_cue : bool
@@ -70,6 +70,13 @@ class HybridPredictiveCoder(SequenceTrainer):
         skorch callbacks.
     device : str
         A PyTorch device, or ``"auto"`` for CUDA where there is one.
+    resident : bool
+        Whether to keep the training data on the device, if they fit.
+    mixed_precision : bool
+        Whether to compute in bfloat16. The signal encoder and the losses stay float32.
+    checkpoint_dir : path-like | None
+        A folder in which the state is stored after each pass. The same fit, on the same
+        data, goes on from there; any other fit gets a file of its own.
     random_state : int | numpy.random.RandomState | None
         Seeds the weights, the validation split and the training noise.
     verbose : bool | None
@@ -98,6 +105,7 @@ class HybridPredictiveCoder(SequenceTrainer):
         *,
         n_steps: int = 4,
         objective: Literal["balanced", "paper"] = "balanced",
+        encoder: Encoder | None = None,
         readout: Literal["corrected", "forecast"] = "corrected",
         use_cue: bool = True,
         use_signals: bool = True,
@@ -109,6 +117,9 @@ class HybridPredictiveCoder(SequenceTrainer):
         optimizer: type[torch.optim.Optimizer] | None = None,
         callbacks: list[Any] | None = None,
         device: str = "auto",
+        resident: bool = False,
+        mixed_precision: bool = False,
+        checkpoint_dir: str | Path | None = None,
         random_state: int | np.random.RandomState | None = None,
         verbose: bool | None = None,
         **kwargs: Any,
@@ -126,10 +137,14 @@ class HybridPredictiveCoder(SequenceTrainer):
         )
         self.n_steps = n_steps
         self.objective = objective
+        self.encoder = encoder
         self.readout = readout
         self.use_cue = use_cue
         self.use_signals = use_signals
         self.patience = patience
+        self.resident = resident
+        self.mixed_precision = mixed_precision
+        self.checkpoint_dir = checkpoint_dir
         self.random_state = random_state
 
     def predict(self, X: Any, masks: Any = None) -> np.ndarray:
@@ -290,39 +305,20 @@ class HybridPredictiveCoder(SequenceTrainer):
             The file, by custom ``*.safetensors``. One that exists is replaced.
         """
         self.check_is_fitted()
-        if self.module is not HybridPredictiveNet:
-            raise ValueError("A model with its own module cannot be saved; pickle it.")
-        params = {}
-        for name, value in self.get_params(deep=False).items():
-            try:
-                to_json(value)
-            except TypeError:
-                if value is not _PARTS.get(name) and name != "dataset":
-                    warnings.warn(f"{name} is not stored in the file.", stacklevel=2)
-            else:
-                params[name] = value
-        description = {
-            "version": __version__,
-            "params": params | {"device": "auto"},
-            "spec": asdict(self.spec_),
-            "network": self.module_.architecture,
-            "fitted": {name: getattr(self, name) for name in _STORED},
-            "history": [row | {"batches": []} for row in self.history],
-        }
-        network: Any = getattr(self.module_, "_orig_mod", self.module_)  # if compiled
-        tensors = {"mean_mask": torch.from_numpy(self.mean_mask_)}
-        write_model(
-            Path(path).expanduser(), description, network.state_dict() | tensors
-        )
+        save_model(self, Path(path).expanduser())
 
     @classmethod
-    def load(cls, path: str | Path, device: str = "auto") -> Self:
+    def load(
+        cls, path: str | Path, encoder: Encoder | None = None, device: str = "auto"
+    ) -> Self:
         """Read a model that :meth:`save` wrote.
 
         Parameters
         ----------
         path : path-like
             The file.
+        encoder : torch.nn.Module | callable | None
+            The same as at fit, if it was your own: a file never names code to run.
         device : str
             Where the model is to run.
 
@@ -331,24 +327,7 @@ class HybridPredictiveCoder(SequenceTrainer):
         HybridPredictiveCoder
             The fitted model.
         """
-        description, tensors = read_model(Path(path).expanduser())
-        model = cls(**description["params"] | {"device": device, "compile": False})
-        model.spec_ = InputSpec(**description["spec"])
-        # The file's sizes win over whatever the defaults have since become.
-        defaults = model.get_params_for("module")
-        with seeded(0, "cpu"):
-            usual = HybridPredictiveNet(**defaults).architecture
-            for name, value in description["network"].items():
-                if value != usual[name]:
-                    setattr(model, f"module__{name}", value)
-            model.initialize()
-        model.mean_mask_ = tensors.pop("mean_mask").numpy()
-        model.module_.load_state_dict(tensors)
-        model.module_.eval()
-        model.history = History(description["history"])
-        for name, value in description["fitted"].items():
-            setattr(model, name, np.array(value, int) if "index" in name else value)
-        return model
+        return load_model(cls, Path(path).expanduser(), encoder, device)
 
     def _read(self, X: Any, masks: Any = None, read_every: int = 1) -> Windows:
         self.check_is_fitted()

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from ..models.devices import send
 from ..windows import Windows
 
 Batch = tuple[dict[str, Tensor], Tensor]
@@ -32,6 +33,8 @@ class Sequences(Dataset[Batch]):
         Whether a sequence's first mask is shown, if there are masks.
     use_signals : bool
         Whether the signal encoder is ever active.
+    resident : tuple of Tensor | None
+        The signals and the bank of masks on a device, to gather from instead.
     """
 
     windows: Windows
@@ -40,6 +43,7 @@ class Sequences(Dataset[Batch]):
     n_steps: int
     use_cue: bool = True
     use_signals: bool = True
+    resident: tuple[Tensor, Tensor] | None = None
 
     def __len__(self) -> int:
         """Count the sequences."""
@@ -69,20 +73,27 @@ class Sequences(Dataset[Batch]):
         windows, steps = self.windows, starts[:, None] + np.arange(self.n_steps)
         where = rows[:, None], steps.clip(max=windows.shape[1] - 1)
         valid = windows.valid[where] & (steps < windows.shape[1])
-        inputs = {
-            "signals": windows.data[where],
+        signals, bank = self.resident or (windows.data, windows.mask_bank)
+        flags = {
             "signals_active": valid & self.use_signals,
             "valid": valid,
             "good": windows.good[rows],
             "subjects": self.subjects[rows],
         }
-        masks = np.zeros((*steps.shape, 0, 0), np.float32)
-        if windows.mask_bank is not None and windows.mask_index is not None:
-            masks = windows.mask_bank[windows.mask_index[where]]
+        inputs = {name: torch.from_numpy(value) for name, value in flags.items()}
+        inputs["signals"] = _take(signals, *where)
+        masks = torch.zeros(*steps.shape, 0, 0)
+        if bank is not None and windows.mask_index is not None:
+            masks = _take(bank, windows.mask_index[where])
             if self.use_cue:
                 inputs["masks"] = masks[:, :1]
-        tensors = {name: torch.from_numpy(value) for name, value in inputs.items()}
-        return tensors, torch.from_numpy(masks)
+        return inputs, masks
+
+
+def _take(source: np.ndarray | Tensor, *indices: np.ndarray) -> Tensor:
+    if isinstance(source, np.ndarray):
+        return torch.from_numpy(source[indices])
+    return source[tuple(send(torch.tensor(index), source.device) for index in indices)]
 
 
 @dataclass(eq=False)

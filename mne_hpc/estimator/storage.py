@@ -1,4 +1,4 @@
-"""The model file: safetensors, with a JSON description in its header."""
+"""The files of models and checkpoints: safetensors, with JSON in the header."""
 
 import hashlib
 import json
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
 from ..files import atomic_path
@@ -16,12 +16,15 @@ from ..files import atomic_path
 FORMAT_VERSION = 1
 
 
-def write_model(
-    path: Path, description: dict[str, Any], tensors: dict[str, Tensor]
+def write_file(
+    path: Path, kind: str, description: dict[str, Any], tensors: dict[str, Tensor]
 ) -> None:
-    """Write a model file atomically."""
-    text = to_json(description)
-    tensors = {name: value.cpu().contiguous() for name, value in tensors.items()}
+    """Write a ``"model"`` or a ``"checkpoint"`` atomically."""
+    text = to_json(description | {"kind": kind})
+    tensors = {
+        name: value.detach().cpu().contiguous().clone()
+        for name, value in tensors.items()
+    }
     header = {
         "mne_hpc_format": str(FORMAT_VERSION),
         "description": text,
@@ -30,20 +33,20 @@ def write_model(
     if not path.parent.is_dir():
         raise FileNotFoundError(f"Cannot save {path}: its folder does not exist.")
     with atomic_path(path) as temporary:
-        save_file(tensors, temporary, header)
+        temporary.write_bytes(save(tensors, header))
 
 
-def read_model(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """Read a model file's description and tensors, checking that they are whole."""
+def read_file(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """Read a file's description and tensors, checking that they are whole."""
     if not path.is_file():
-        raise FileNotFoundError(f"There is no model file at {path}.")
+        raise FileNotFoundError(f"There is no {kind} file at {path}.")
     try:
         with safe_open(path, framework="pt") as file:
             header = file.metadata() or {}
             version = int(header["mne_hpc_format"])
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except (SafetensorError, KeyError, ValueError) as error:
-        raise ValueError(f"{path} is damaged, or not an mne_hpc model.") from error
+        raise ValueError(f"{path} is damaged, or not an mne_hpc {kind}.") from error
     if version > FORMAT_VERSION:
         raise ValueError(
             f"{path} was saved by a newer mne_hpc, in format {version}; this one reads "
@@ -52,7 +55,15 @@ def read_model(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     text = header.get("description", "")
     if header.get("sha256") != _checksum(text, tensors):
         raise ValueError(f"{path} is damaged: its contents do not match its checksum.")
-    return json.loads(text), tensors
+    description = json.loads(text)
+    if description["kind"] != kind:
+        raise ValueError(f"{path} is a {description['kind']}, not a {kind}.")
+    return description, tensors
+
+
+def brief_history(history: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Leave out the figures of single batches."""
+    return [row | {"batches": []} for row in history]
 
 
 def to_json(value: Any) -> str:
@@ -63,6 +74,8 @@ def to_json(value: Any) -> str:
 def _plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
+    if isinstance(value, Path):
+        return str(value)
     raise TypeError(f"{type(value).__name__} cannot be stored.")
 
 

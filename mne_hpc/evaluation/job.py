@@ -1,6 +1,5 @@
 """The work on one split: fit the model and its controls, and test them."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import mne
@@ -70,7 +69,7 @@ class Job:
             outcome = Outcome(clone(self.pipeline).fit(train))
             self._score(outcome, train, test)
             for readout in READOUTS:
-                outcome.tables[readout, ""] = self._table(outcome.model, readout)
+                outcome.tables[readout, ""] = self._table(outcome.model, readout, test)
             if self.pairings:
                 scored = self.windows.hidden(self.n_steps)
                 outcome.n_windows = scored[self.pairings[0][0]].sum()
@@ -114,23 +113,16 @@ class Job:
         other = self.windows[np.where(donors < 0, spare, donors)]
         return replace(other, mask_index=test.mask_index)
 
-    def _table(
-        self,
-        model: Pipeline,
-        readout: str,
-        prepare: Callable[[Windows], Windows] = lambda windows: windows,
-    ) -> np.ndarray:
+    def _table(self, model: Pipeline, readout: str, test: Windows) -> np.ndarray:
         """Add up the Brier scores of each unit's signals on each unit's masks."""
         assert self.windows.mask_index is not None
-        table, source = self.exchange.empty_table(), prepare(self.windows)
+        table, positions = self.exchange.empty_table(), pd.Index(self.split.test)
         for signals, masks, cells in self.pairings:
-            paired = replace(source[signals], mask_index=self.windows.mask_index[masks])
-            errors = metrics.brier(
-                np.asarray(paired.masks), read_out(model, readout, paired)
-            )
-            np.add.at(
-                table, cells, (errors * paired.hidden(self.n_steps)).sum(1, float)
-            )
+            own = test[positions.get_indexer(signals)]
+            paired = replace(own, mask_index=self.windows.mask_index[masks])
+            predicted = read_out(model, readout, paired)
+            errors = metrics.brier(np.asarray(paired.masks), predicted)
+            np.add.at(table, cells, (errors * own.hidden(self.n_steps)).sum(1, float))
         return table
 
     def _correlate(self, outcome: Outcome, test: Windows) -> None:
@@ -148,13 +140,12 @@ class Job:
 
     def _attribute(self, outcome: Outcome, train: Windows, test: Windows) -> None:
         """Test each channel type and each channel alone, and leave each one out."""
-        names, types = (
-            np.array(test.info.ch_names),
-            np.array(test.info.get_channel_types()),
-        )
+        names = np.array(test.info.ch_names)
+        types = np.array(test.info.get_channel_types())
         usable = ~np.isin(names, self.windows.info["bads"])
         sets = {("type", kind): usable & (types == kind) for kind in types[usable]}
         sets |= {("channel", name): names == name for name in names[usable]}
+        varies = np.ptp(train.data, axis=-1).any((0, 1))
         for (family, name), chosen in sets.items():
             without = replace(test, good=test.good & ~chosen)
             without = replace(without, data=test.data * without.good[:, None, :, None])
@@ -166,14 +157,12 @@ class Job:
             picks = np.flatnonzero(chosen).tolist()
             if family == "type" and (chosen == usable).all():
                 table = outcome.tables["predict", ""]
-            elif not np.ptp(train.data[:, :, picks], axis=-1).any():
+            elif not varies[picks].any():
                 table = self.exchange.empty_table()
             else:
                 alone = clone(self.pipeline) if family == "type" else self._ridge()
                 alone.fit(train.pick(picks))
-                table = self._table(
-                    alone, "predict", lambda w, picks=picks: w.pick(picks)
-                )  # type: ignore[misc]
+                table = self._table(alone, "predict", test.pick(picks))
             outcome.tables[family, name] = table
 
 

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import psutil
 import torch
 from threadpoolctl import threadpool_limits
 
@@ -41,3 +42,15 @@ def one_thread() -> Iterator[None]:
                 yield
         finally:
             torch.set_num_threads(before)
+
+
+def send(tensor: torch.Tensor, device: str | torch.device) -> torch.Tensor:
+    """Copy a tensor to a device without waiting for it to finish its work."""
+    return tensor.to(device, non_blocking=torch.device(device).type == "cuda")
+
+
+def has_room(n_bytes: int, device: str) -> bool:
+    """Tell whether data would leave half of the device's free memory to the network."""
+    if device.startswith("cuda"):
+        return 2 * n_bytes < torch.cuda.mem_get_info(device)[0]
+    return 2 * n_bytes < psutil.virtual_memory().available

@@ -14,6 +14,17 @@ _N_WAVES = 4
 _NOISE = 0.6  # standard deviation of the training noise, over the dropout rate
 
 
+def latent_head(n_features: int, latent_shape: tuple[int, int, int]) -> nn.Sequential:
+    """Make the layers from features to the latent means and log-variances."""
+    channels, rows, columns = latent_shape
+    return nn.Sequential(
+        nn.Linear(n_features, 64),
+        nn.GELU(),
+        nn.Linear(64, 2 * channels * rows * columns),
+        nn.Unflatten(1, (2 * channels, rows, columns)),
+    )
+
+
 class BandPower(nn.Module):
     """Filter each source in time, then square, average and take the logarithm.
 
@@ -155,13 +166,7 @@ class SignalEncoder(nn.Module):
             nn.Linear(n_filters, n_features),
         )
         self.waveform = Waveform(n_times, n_features, drop_prob)
-        channels, rows, columns = latent_shape
-        self.to_latent = nn.Sequential(
-            nn.Linear(n_features, 64),
-            nn.GELU(),
-            nn.Linear(64, 2 * channels * rows * columns),
-            nn.Unflatten(1, (2 * channels, rows, columns)),
-        )
+        self.to_latent = latent_head(n_features, latent_shape)
 
     def forward(self, scaled: Tensor, whitening: Tensor, subjects: Tensor) -> Gaussian:
         """Encode each window by itself.

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from .correction import Correction
 from .decoders import MaskDecoder, SignalDecoder
 from .encoders import CELL, MaskEncoder, SignalEncoder
+from .external import Encoder, ExternalEncoder
 from .gaussian import Gaussian, fuse
 from .prednet import PredNet
 from .scaling import SignalScaler
@@ -82,6 +83,8 @@ class HybridPredictiveNet(EEGModuleMixin, nn.Module):
     correct : bool
         Whether a step's own inputs correct its forecast. If not, both readouts are
         the forecast.
+    encoder : torch.nn.Module | callable | None
+        A network to encode the signals with, or its class, in place of the built-in.
     """
 
     n_chans: int
@@ -104,6 +107,7 @@ class HybridPredictiveNet(EEGModuleMixin, nn.Module):
         n_features: int = 16,
         drop_prob: float = 0.5,
         correct: bool = True,
+        encoder: Encoder | None = None,
     ) -> None:
         height, width = mask_shape
         if n_outputs not in (None, height * width):
@@ -133,15 +137,20 @@ class HybridPredictiveNet(EEGModuleMixin, nn.Module):
         self.latent_shape = latent
 
         self.scaler = SignalScaler(self.n_chans, n_subjects)
-        self.signal_encoder = SignalEncoder(
-            self.n_chans,
-            self.n_times,
-            self.sfreq,
-            latent,
-            n_subjects,
-            n_filters,
-            n_features,
-            drop_prob,
+        sizes: dict[str, Any] = dict(
+            n_chans=self.n_chans, n_times=self.n_times, sfreq=self.sfreq
+        )
+        self.signal_encoder = (
+            SignalEncoder(
+                **sizes,
+                latent_shape=latent,
+                n_subjects=n_subjects,
+                n_filters=n_filters,
+                n_features=n_features,
+                drop_prob=drop_prob,
+            )
+            if encoder is None
+            else ExternalEncoder(encoder, sizes | {"n_outputs": n_features}, latent)
         )
         self.mask_encoder = MaskEncoder(latent)
         self.prednet = PredNet(2 * n_latent_channels, prednet_widths)
@@ -240,9 +249,11 @@ class HybridPredictiveNet(EEGModuleMixin, nn.Module):
     def _read_signals(
         self, signals: Tensor, good: Tensor, subjects: Tensor
     ) -> tuple[Gaussian, Tensor, Tensor]:
-        scaled, good = self.scaler(signals, good, subjects)
-        whitening = self.scaler.whitening(good, subjects)
-        return self.signal_encoder(scaled, whitening, subjects), scaled, good
+        # Whitening and spectra need more precision than bfloat16 has.
+        with torch.autocast(signals.device.type, enabled=False):
+            scaled, good = self.scaler(signals, good, subjects)
+            whitening = self.scaler.whitening(good, subjects)
+            return self.signal_encoder(scaled, whitening, subjects), scaled, good
 
     def _read_masks(
         self, masks: Tensor, shown: Tensor, n_steps: int

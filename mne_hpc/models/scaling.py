@@ -46,19 +46,19 @@ class SignalScaler(nn.Module):
         subject : int
             The row to set.
         """
-        spread, offset = windows.double().std(-1).float(), windows.mean(-1)
+        spread, offset = windows.std(-1), windows.mean(-1)
         alive = good & (spread > _FLAT * offset.abs())
         for buffer, values in ((self.center, offset), (self.scale, spread)):
             median = values.where(alive, torch.nan).nanmedian(0).values
             buffer[subject] = median.nan_to_num()
 
         rows = torch.full([len(windows)], subject, device=windows.device)
-        x = self(windows[:, None], good, rows)[0][:, 0].double()
+        x = self(windows[:, None], good, rows)[0][:, 0]
         x = x - x.mean(-1, keepdim=True)
         # No window weighs more than a typical one, so blinks do not set the axes.
         power = x.square().mean((1, 2), keepdim=True)
         x = x / power.clamp(min=1).sqrt()
-        covariance = torch.einsum("wct,wdt->cd", x, x) / (len(x) * x.shape[-1])
+        covariance = (x @ x.mT).double().sum(0) / (len(x) * x.shape[-1])
         values, vectors = torch.linalg.eigh(covariance)
         self.whitener[subject] = vectors * (values + _SHRINKAGE).rsqrt() @ vectors.T
 
@@ -103,9 +103,11 @@ class SignalScaler(nn.Module):
         They first fill each bad channel with its regression on the good ones.
         """
         whitener = self.whitener[subjects]
-        if good.all():
+        if good.is_cpu and good.all():  # on a GPU, asking would make the host wait
             return whitener
         bad, keep = ~good, torch.diag_embed(good.to(whitener.dtype))
         coupling = whitener @ whitener * bad[:, :, None]
-        fill = torch.linalg.solve(coupling * bad[:, None] + keep, -coupling @ keep)
+        fill = torch.linalg.solve_ex(coupling * bad[:, None] + keep, -coupling @ keep)[
+            0
+        ]
         return whitener @ (keep + fill)

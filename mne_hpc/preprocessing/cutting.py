@@ -7,9 +7,11 @@ from typing import Any, TypeAlias
 import mne
 import numpy as np
 import pandas as pd
+import psutil
 from scipy.signal import resample_poly
 
 from ..windows import Windows
+from .braindecode import braindecode_epochs, is_braindecode
 
 EpochsLike: TypeAlias = mne.BaseEpochs | Sequence[mne.BaseEpochs]
 
@@ -19,6 +21,8 @@ _SAMPLES_PER_READ = 2**24
 
 def list_epochs(X: EpochsLike) -> list[mne.BaseEpochs]:
     """Check that the input is Epochs or a list of them, and return a list."""
+    if is_braindecode(X):
+        X = braindecode_epochs(X)
     parts = list(X) if isinstance(X, list | tuple) else [X]
     for part in parts:
         if not isinstance(part, mne.BaseEpochs):
@@ -66,12 +70,14 @@ def cut_windows(
         info = _with_sfreq(info, sfreq)
 
     counts = [len(part) for part in parts]
+    shape = (sum(counts), len(samples), info["nchan"], n_times)
+    _check_memory(shape)
     metadata = join_metadata(parts)
     good = [np.isin(info.ch_names, part.info["bads"], invert=True) for part in parts]
     starts = [max(0.0, part.tmin) for part in parts]
     windows = Windows(
-        data=np.empty((sum(counts), len(samples), info["nchan"], n_times), np.float32),
-        valid=np.empty((sum(counts), len(samples)), bool),
+        data=np.empty(shape, np.float32),
+        valid=np.empty(shape[:2], bool),
         good=np.repeat(good, counts, axis=0),
         starts=np.repeat(starts, counts),
         window=float(window),
@@ -98,6 +104,16 @@ def cut_windows(
                 _store(windows, row, cut, limits)
                 row += 1
     return windows
+
+
+def _check_memory(shape: tuple[int, ...]) -> None:
+    needed, free = 4 * math.prod(shape), psutil.virtual_memory().available
+    if needed > free:
+        raise MemoryError(
+            f"The windows, of shape {shape}, need {needed / 1e9:.1f} GB of memory, and "
+            f"{free / 1e9:.1f} GB are free. Lower the rate with "
+            "WindowEpocher(sfreq=...), pick fewer channels, or take fewer subjects."
+        )
 
 
 def _store(windows: Windows, row: int, cut: np.ndarray, limits: np.ndarray) -> None:

@@ -1,8 +1,10 @@
 """Masks that users bring themselves."""
 
+import hashlib
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from ..windows import Windows
@@ -55,9 +57,13 @@ def attach_masks(windows: Windows, masks: np.ndarray) -> Windows:
                 *masks.shape[:2], *windows.shape[:2]
             )
         )
+    # Subjects who saw the same video share one copy of its masks.
+    digests = [hashlib.sha256(epoch.data).digest() for epoch in masks]
+    copies = pd.factorize(np.array(digests, object))[0]
+    first = np.unique(copies, return_index=True)[1]
     return replace(
         windows,
-        mask_bank=masks.reshape(-1, *masks.shape[2:]),
-        mask_index=np.arange(windows.valid.size).reshape(windows.valid.shape),
+        mask_bank=masks[first].reshape(-1, *masks.shape[2:]),
+        mask_index=copies[:, None] * masks.shape[1] + np.arange(masks.shape[1]),
         mask_settings=None,
     )

@@ -1,0 +1,157 @@
+"""Checkpoints, memory limits and the paths meant for a GPU."""
+
+import pickle
+import subprocess
+import sys
+
+import mne
+import numpy as np
+import pytest
+import torch
+from sklearn.model_selection import cross_validate
+from skorch.callbacks import Callback
+
+from mne_hpc import HybridPredictiveCoder, StimulusKFold, WindowEpocher
+from mne_hpc.estimator.inputs import read_training_data
+
+cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+
+KILLED_FIT = """
+import os, pathlib, pickle, sys, threading, time
+from mne_hpc.estimator.storage import read_file
+model, data = pickle.load(sys.stdin.buffer)
+
+def kill():
+    while True:
+        for file in pathlib.Path(model.checkpoint_dir).glob("[!.]*"):
+            if len(read_file(file, "checkpoint")[0]["history"]) >= 3:
+                os._exit(9)
+        time.sleep(0.002)
+
+threading.Thread(target=kill, daemon=True).start()
+model.fit(*data)
+"""
+
+
+class PressCtrlC(Callback):
+    at = None
+    passes = 0
+
+    def on_batch_end(self, net, **kwargs):
+        if len(net.history) == PressCtrlC.at:
+            raise KeyboardInterrupt
+
+    def on_epoch_end(self, net, **kwargs):
+        PressCtrlC.passes += 1
+
+
+def same_weights(first, second):
+    torch.testing.assert_close(
+        first.module_.state_dict(), second.module_.state_dict(), atol=0, rtol=0
+    )
+
+
+def test_a_killed_fit_resumes_to_the_same_weights(viewing, tmp_path):
+    params = dict(max_epochs=20, batch_size=8, random_state=0, device="cpu")
+    model = HybridPredictiveCoder(checkpoint_dir=tmp_path, **params)
+    job = subprocess.run(
+        [sys.executable, "-c", KILLED_FIT], input=pickle.dumps((model, viewing))
+    )
+    assert job.returncode == 9
+    unbroken = HybridPredictiveCoder(**params).fit(*viewing)
+    same_weights(model.fit(*viewing), unbroken)
+    assert model.history[:, "valid_brier"] == unbroken.history[:, "valid_brier"]
+    assert not model.history[0]["batches"]  # so it came from the file
+    assert model.history[-1]["batches"]
+
+
+def test_resuming_keeps_the_early_stopping(viewing, tmp_path, monkeypatch):
+    def fit(**params):
+        model = HybridPredictiveCoder(
+            max_epochs=99,
+            patience=3,
+            callbacks=[PressCtrlC()],
+            random_state=0,
+            device="cpu",
+        )
+        return model.set_params(**params).fit(*viewing)
+
+    unbroken = fit()
+    assert len(unbroken.history) < 99
+    monkeypatch.setattr(PressCtrlC, "at", len(unbroken.history) - 1)
+    with pytest.raises(KeyboardInterrupt):
+        fit(checkpoint_dir=tmp_path)
+    PressCtrlC.at, PressCtrlC.passes = None, 0
+    for _ in range(2):
+        same_weights(fit(checkpoint_dir=tmp_path), unbroken)
+        assert PressCtrlC.passes == 2
+
+
+def test_other_folds_data_and_settings_never_share_a_checkpoint(viewing, tmp_path):
+    epochs, masks = viewing
+    model = HybridPredictiveCoder(max_epochs=1, checkpoint_dir=tmp_path)
+    cross_validate(model, epochs, masks, cv=StimulusKFold(2), error_score="raise")
+    first = model.fit(epochs, masks).predict(epochs)
+    np.testing.assert_array_equal(model.fit(epochs, masks).predict(epochs), first)
+    model.fit(epochs, 1 - masks)
+    model.set_params(criterion__kl=0.5).fit(epochs, masks)
+    files = list(tmp_path.iterdir())
+    assert len(files) == 5
+    with pytest.raises(ValueError, match="is a checkpoint, not a model"):
+        HybridPredictiveCoder.load(files[0])
+
+
+def test_subjects_share_one_copy_of_the_masks(viewing):
+    windows = read_training_data(*viewing)
+    assert len(windows.mask_bank) == 6 * 8
+    np.testing.assert_array_equal(windows.masks, viewing[1])
+
+
+def test_a_request_too_large_for_memory_is_refused():
+    info = mne.create_info(64, 1000.0, "eeg")
+    epochs = mne.EpochsArray(np.broadcast_to(0.0, (1, 64, 10**6)), info, proj=False)
+    with pytest.raises(MemoryError, match=r"need 2560\.0 GB.*sfreq"):
+        WindowEpocher().transform([epochs] * 10**4)
+
+
+def test_importing_the_package_loads_nothing_heavy():
+    code = "import sys, mne_hpc; print({'torch', 'mne', 'sklearn'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=cuda)])
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"resident": True},
+        {"mixed_precision": True},
+        {"compile": True, "compile__backend": "eager"},
+    ],
+)
+def test_fast_paths_agree_with_the_plain_one(viewing, tmp_path, device, option):
+    params = dict(max_epochs=1, batch_size=-1, random_state=0, device=device)
+    plain = HybridPredictiveCoder(**params).fit(*viewing)
+    fast = HybridPredictiveCoder(**params, **option).fit(*viewing)
+    assert fast.history[-1, "train_loss"] == pytest.approx(
+        plain.history[-1, "train_loss"], rel=0.02
+    )
+    fast.save(tmp_path / "model")
+    on_cpu = HybridPredictiveCoder.load(tmp_path / "model", device="cpu")
+    np.testing.assert_allclose(
+        on_cpu.predict(*viewing), plain.predict(*viewing), atol=0.03
+    )
+
+
+@cuda
+def test_no_batch_waits_for_the_gpu(viewing):
+    class Forbid(Callback):
+        def on_batch_begin(self, net, **kwargs):
+            torch.cuda.set_sync_debug_mode(
+                "error" if len(net.history) > 1 else "default"
+            )
+
+        def on_batch_end(self, net, **kwargs):
+            torch.cuda.set_sync_debug_mode("default")
+
+    model = HybridPredictiveCoder(max_epochs=3, resident=True, callbacks=[Forbid()])
+    assert len(model.fit(*viewing).history) == 3
