@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint doc
 
 demo: .venv/installed
 	MPLBACKEND=agg $(BIN)/python examples/plot_1_quick_start.py
@@ -13,6 +13,9 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+doc: .venv/installed
+	$(BIN)/sphinx-build -W --keep-going doc doc/_build
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

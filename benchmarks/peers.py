@@ -1,4 +1,7 @@
-"""A plain training loop for the networks that the benchmarks compare with."""
+"""A plain training loop for the peers, and a stopwatch."""
+
+import timeit
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -19,3 +22,8 @@ def train_network(
             optimizer.zero_grad()
     net.eval()
     return net(torch.from_numpy(test).float()).sigmoid().detach().numpy()
+
+
+def timed(action: Callable[[], object], repeats: int = 1) -> float:
+    """Give the median time of an action, in seconds."""
+    return float(np.median(timeit.repeat(action, number=1, repeat=repeats)))

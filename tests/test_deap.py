@@ -2,10 +2,12 @@
 
 import os
 import pickle
+import runpy
 import shutil
 import struct
 import warnings
 import zipfile
+from pathlib import Path
 
 import mne
 import numpy as np
@@ -339,3 +341,21 @@ def test_moabb_and_braindecode(original):
         on_last_window="drop",
     )
     assert [len(run) for run in windows.datasets] == [8] * 4
+
+
+@pytest.mark.parametrize("switch", [[], ["--paper"]])
+def test_the_papers_experiment_runs(original, videos, tmp_path, monkeypatch, switch):
+    (tmp_path / "videos").mkdir()
+    for name in ("video-01.mp4", "2.mkv"):
+        shutil.copy(videos / name, tmp_path / "videos")
+    options = ["--subjects", "1", "24", "--passes", "1", "--output", tmp_path, *switch]
+    monkeypatch.setattr(
+        "sys.argv", ["", *map(str, [original, tmp_path / "videos", *options])]
+    )
+    with pytest.warns(UserWarning, match=r"no file for videos|Too few stimuli"):
+        runpy.run_path(Path(__file__).parents[1] / "examples" / "deap_experiment.py")
+    for protocol in ("within", "pooled"):
+        assert set(pd.read_csv(tmp_path / f"{protocol}.csv")["subject"]) == {1, 24}
+        assert (
+            "significance is impossible" in (tmp_path / f"{protocol}.html").read_text()
+        )

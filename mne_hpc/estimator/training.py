@@ -136,7 +136,10 @@ class SequenceTrainer(ConfiguredNet):
         """Run the passes that remain."""
         train, valid = self.get_split_datasets(X)
         datasets = {"dataset_train": train, "dataset_valid": valid}
-        loaders = self.get_iterator(train, True), valid and self.get_iterator(valid)
+        loaders = (
+            self.get_iterator(train, True),
+            self.get_iterator(valid) if valid else None,
+        )
         self.n_batches_ = len(loaders[0])
         for epoch in range(len(self.history), self.first_epoch_ + self.n_epochs_):
             if self.patience and passes_since_best(self) == self.patience:

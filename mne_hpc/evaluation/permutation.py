@@ -49,7 +49,7 @@ class Exchange:
         else:
             table["item"], table["rank"] = table.index, 0
             table["pool"] = table.groupby(["subject", "group"]).ngroup()
-        sizes = []
+        sizes: list[int] = []
         for _, pool in table.groupby("pool"):
             items = np.unique(pool["item"])
             for stratum in np.array_split(items, math.ceil(len(items) / _MAX_STRATUM)):

@@ -106,6 +106,15 @@ def cut_windows(
     return windows
 
 
+def blank_windows(metadata: pd.DataFrame, n_windows: int, window: float) -> Windows:
+    """Make windows without signals, for a segmenter to find the masks of."""
+    info = mne.create_info(1, 2 / window, "eeg")
+    data = np.zeros((len(metadata), 1, 2 * n_windows))
+    return cut_windows(
+        mne.EpochsArray(data, info, metadata=metadata, verbose="error"), window
+    )
+
+
 def _check_memory(shape: tuple[int, ...]) -> None:
     needed, free = 4 * math.prod(shape), psutil.virtual_memory().available
     if needed > free:

@@ -78,8 +78,8 @@ def plot_reconstruction(
     if picks is None:
         spaced = np.linspace(0, len(names) - 1, min(6, len(names)))
         picks = [names[round(position)] for position in spaced]
-    real = np.hstack(windows.data[0, :n_windows])
-    decoded = np.hstack(model.reconstruct(windows)[0, :n_windows])
+    real = np.concatenate(windows.data[0, :n_windows], axis=1)
+    decoded = np.concatenate(model.reconstruct(windows)[0, :n_windows], axis=1)
     times = windows.starts[0] + np.arange(real.shape[1]) / model.spec_.sfreq
     figure, ((ax,),) = grid(axes, (1, 1), (9, 1 + 0.5 * len(picks)))
     for row, index in enumerate(map(names.index, picks)):

@@ -1,5 +1,6 @@
 """DEAP as a MOABB data set."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,8 @@ from .loading import read_raw
 class DEAP(BaseDataset):
     """DEAP for MOABB's paradigms and Braindecode's ``MOABBDataset``.
 
-    Each trial is a run of its own, so no window can span two.
+    Each trial is a run of its own, so no window can span two. A trial that lacks
+    the target rating is left out.
 
     Parameters
     ----------
@@ -75,6 +77,8 @@ class DEAP(BaseDataset):
         for note in (note for note in raw.annotations if note["extras"]):
             label = note["description"]
             if self.target != "video":
+                if math.isnan(note["extras"][self.target]):
+                    continue
                 label = "high" if note["extras"][self.target] > 5 else "low"
             start = round(note["onset"] * sfreq)
             data = raw.get_data(

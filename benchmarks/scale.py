@@ -1,0 +1,105 @@
+"""Time and memory as the data grow. Each measurement runs in a process of its own."""
+
+import argparse
+import multiprocessing
+import os
+import resource
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import mne
+import numpy as np
+import pandas as pd
+from peers import timed
+
+from mne_hpc import HybridPredictiveCoder, VGGSegmenter, WindowEpocher, datasets
+from mne_hpc.datasets import deap
+from mne_hpc.preprocessing.cutting import blank_windows
+
+
+def fit(n_subjects: int, duration: int) -> str:
+    """Time three passes on simulated viewers of ten videos."""
+    masks = datasets.simulate_masks(10, duration, random_state=0)
+    data = datasets.simulate_viewer(masks, n_subjects, random_state=0)
+    model = HybridPredictiveCoder(max_epochs=1).fit(data[0][:2], data[1][:2])
+    seconds = timed(lambda: model.set_params(max_epochs=3).fit(*data))
+    return f"fit, {n_subjects} subjects, videos of {duration} s: {seconds:.1f} s"
+
+
+def segment(seconds: int) -> str:
+    """Time the segmenting of the start of the people video."""
+    metadata = pd.DataFrame({"stimulus": [datasets.people.data_path()]})
+    with tempfile.TemporaryDirectory() as folder:
+        segmenter = VGGSegmenter(cache_dir=folder)
+        segmenter.segment([np.zeros((9, 16, 3), np.uint8)])
+        taken = timed(
+            lambda: segmenter.transform(blank_windows(metadata, seconds, 1.0))
+        )
+    return f"segment {seconds} s of video: {taken:.1f} s"
+
+
+def write_deap(folder: Path) -> str:
+    """Write one full-size recording, and let it stand for 22 participants."""
+    deap.simulate_files(folder)
+    ratings = pd.read_csv(folder / "participant_ratings.csv")
+    for subject in range(2, 23):
+        (folder / f"s{subject:02d}.bdf").hardlink_to(folder / "s01.bdf")
+    # Other start times would not fit the file, so each gets another order of videos.
+    tables = [
+        ratings.assign(
+            Participant_id=k + 1, Experiment_id=np.roll(ratings["Experiment_id"], k)
+        )
+        for k in range(22)
+    ]
+    pd.concat(tables).to_csv(folder / "participant_ratings.csv", index=False)
+    return "wrote DEAP files"
+
+
+def paper_size(folder: Path) -> str:
+    """Load 22 participants and train for one pass."""
+    os.environ["MNE_HPC_CACHE_DIR"] = str(folder / "cache")
+    start = time.perf_counter()
+    windows = WindowEpocher().transform(deap.load_epochs(range(1, 23), folder))
+    loading = time.perf_counter() - start
+    masks = datasets.simulate_masks(40, 60, random_state=0)[
+        windows.metadata["video"] - 1
+    ]
+    model = HybridPredictiveCoder(max_epochs=1).fit(windows, masks)
+    return (
+        f"{windows}: loading {loading:.0f} s, one pass {model.history[0, 'dur']:.0f} s"
+    )
+
+
+def measure(action: Callable[..., str], *args: Any) -> None:
+    """Run an action, and print its result and the process's peak memory (on Linux)."""
+    mne.set_log_level("warning")
+    result = action(*args)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    print(f"{result}; peak {peak:.2f} GB", flush=True)
+
+
+def main() -> None:
+    """Run the measurements that the command line asks for."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--paper-size", action="store_true", help="needs 5 GB of disk")
+    with tempfile.TemporaryDirectory() as folder:
+        jobs = [
+            (fit, 2, 24),
+            (fit, 20, 24),
+            (fit, 2, 240),
+            (segment, 12),
+            (segment, 120),
+        ]
+        if parser.parse_args().paper_size:
+            jobs = [(write_deap, Path(folder)), (paper_size, Path(folder))]
+        for job in jobs:
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                pool.submit(measure, *job).result()
+
+
+if __name__ == "__main__":
+    main()
