@@ -1,7 +1,8 @@
 """How often evaluate() finds an effect, in simulations with none and with one.
 
 Every second simulation drifts: the signals follow a trend over each trial, and people
-appear more often towards its end, so that time alone links the two.
+appear more often towards its end, so that time alone links the two. Half of those also
+lose epochs at random.
 """
 
 import argparse
@@ -15,6 +16,19 @@ from scipy.stats import binomtest
 from mne_hpc import HybridPredictiveCoder, RidgeDecoder, datasets, evaluate
 
 ESTIMATORS = {"ridge": RidgeDecoder, "hpc": HybridPredictiveCoder}
+
+
+def with_gaps(
+    epochs: mne.Epochs, masks: np.ndarray, seed: int
+) -> tuple[mne.Epochs, np.ndarray]:
+    """Cut each trial into four epochs, and drop a tenth of them."""
+    data = np.concatenate(np.split(epochs.get_data(), 4, -1))
+    tables = [epochs.metadata.assign(stimulus_onset=4 * k) for k in range(4)]
+    cut = mne.EpochsArray(
+        data, epochs.info, metadata=pd.concat(tables, ignore_index=True)
+    )
+    kept = np.random.default_rng([seed, 2]).random(len(cut)) > 0.1
+    return cut[kept], np.concatenate(np.split(masks, 4, 1))[kept]
 
 
 def trial(estimator: str, strength: float, seed: int) -> dict[str, bool]:
@@ -36,6 +50,8 @@ def trial(estimator: str, strength: float, seed: int) -> dict[str, bool]:
         drift=2 * drift,
         random_state=seed + 10**6,
     )
+    if seed % 4 == 3:
+        data = with_gaps(*data, seed)
     result = evaluate(
         ESTIMATORS[estimator](), *data, contributions=False, random_state=seed
     )

@@ -18,7 +18,7 @@ from mne_hpc import HybridPredictiveCoder, RidgeDecoder, datasets
 N_TRAIN = 30
 
 
-def accuracy(epochs: mne.Epochs, masks: np.ndarray, paper: bool) -> None:
+def accuracy(epochs: mne.Epochs, masks: np.ndarray) -> None:
     """Print each model's Brier score on the hidden steps of ten unseen videos."""
     train, test = (
         (epochs[:N_TRAIN], masks[:N_TRAIN]),
@@ -30,10 +30,6 @@ def accuracy(epochs: mne.Epochs, masks: np.ndarray, paper: bool) -> None:
         return f"{errors[:, np.arange(60) % 4 > 0].mean():.4f}"
 
     models = {"mne_hpc": HybridPredictiveCoder(random_state=0), "ridge": RidgeDecoder()}
-    if paper:
-        models["paper's objective"] = HybridPredictiveCoder(
-            objective="paper", random_state=0
-        )
     for name, model in models.items():
         seconds = timed(lambda model=model: model.fit(*train))
         print(
@@ -126,9 +122,6 @@ def latency(epochs: mne.Epochs, masks: np.ndarray) -> None:
 def main() -> None:
     """Run the parts that the command line names."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--paper", action="store_true", help="add the paper's objective"
-    )
     parser.add_argument("--compile", action="store_true", help="add torch.compile")
     parser.add_argument("--speed-only", action="store_true")
     args = parser.parse_args()
@@ -140,7 +133,7 @@ def main() -> None:
     latency(epochs, masks)
     throughput(epochs[:N_TRAIN], masks[:N_TRAIN], args.compile)
     if not args.speed_only:
-        accuracy(epochs, masks, args.paper)
+        accuracy(epochs, masks)
 
 
 if __name__ == "__main__":

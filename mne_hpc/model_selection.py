@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from scipy.cluster.hierarchy import DisjointSet
-from sklearn.model_selection import BaseCrossValidator, GroupKFold
+from sklearn.model_selection import BaseCrossValidator, GroupKFold, check_cv
 
 from .preprocessing.braindecode import is_braindecode
 from .preprocessing.cutting import join_metadata, list_epochs
+from .preprocessing.masks import check_masks, digest_masks, name_by_masks
 from .stimuli.sources import identify_stimuli, is_picture, stimulus_onsets
 from .windows import Windows
 
@@ -60,7 +61,10 @@ def find_groups(metadata: pd.DataFrame, n_blocks: int = _N_BLOCKS) -> Groups:
             return Groups(labels, "stimuli")
     if "run" in metadata and metadata["run"].nunique() > 1:
         return Groups(pd.factorize(metadata["run"], use_na_sentinel=False)[0], "runs")
-    return Groups(_blocks(np.arange(len(metadata)), n_blocks), "blocks")
+    # Within each subject, since subjects tend to see the same things in the same order.
+    subjects = pd.Series(metadata.get("subject", np.zeros(len(metadata))))
+    ranks = subjects.groupby(subjects, dropna=False).cumcount().to_numpy()
+    return Groups(_blocks(ranks, n_blocks), "blocks")
 
 
 def _blocks(ranks: np.ndarray, n_blocks: int) -> np.ndarray:
@@ -69,7 +73,7 @@ def _blocks(ranks: np.ndarray, n_blocks: int) -> np.ndarray:
 
 
 class StimulusKFold(BaseCrossValidator):
-    """K-fold cross-validation that never tests on a stimulus used in training.
+    """K-fold cross-validation that keeps each video on one side.
 
     It reads the metadata, so it needs no ``groups``. A video is held out for all
     subjects at once. Where the same pictures repeat throughout it holds out runs, and
@@ -105,7 +109,9 @@ class StimulusKFold(BaseCrossValidator):
         ----------
         X : mne.Epochs | Windows | ndarray
             The epochs, or a list of one-epoch Epochs.
-        y, groups : None
+        y : array-like | None
+            If these are masks, they tell the videos apart where the metadata do not.
+        groups : None
             Ignored.
 
         Yields
@@ -113,7 +119,10 @@ class StimulusKFold(BaseCrossValidator):
         train, test : ndarray of int
             Positions of epochs.
         """
-        labels, unit = find_groups(_metadata(X), self.n_splits)
+        metadata = _metadata(X)
+        if np.ndim(y) == 4 and len(y) == len(metadata):
+            metadata = name_by_masks(metadata, digest_masks(check_masks(y)))
+        labels, unit = find_groups(metadata, self.n_splits)
         if labels.max() + 1 < self.n_splits:
             raise ValueError(
                 f"{self.n_splits} folds need as many {unit}, but the epochs have only "
@@ -140,6 +149,13 @@ def _metadata(X: Any) -> pd.DataFrame:
     return metadata
 
 
+def split_with_groups(cv: Any, windows: Windows, labels: np.ndarray) -> list[Any]:
+    """Run a user's splitter, whether or not it wants groups."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The groups parameter is ignored")
+        return list(check_cv(cv).split(windows, groups=labels))
+
+
 def split_validation(
     windows: Windows, train_split: Any, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -154,15 +170,17 @@ def split_validation(
         )
     if not train_split:
         return rows, rows[:0]
+    labels, unit = find_groups(windows.metadata)
     if hasattr(train_split, "split"):
-        sides = next(train_split.split(windows))
-        return np.intersect1d(sides[0], rows), np.intersect1d(sides[1], rows)
+        train, valid = split_with_groups(train_split, windows, labels)[0]
+        if unit == "stimuli" and np.isin(labels[valid], labels[train]).any():
+            raise ValueError("train_split puts a stimulus on both sides. Give a share.")
+        return np.intersect1d(train, rows), np.intersect1d(valid, rows)
     if not (isinstance(train_split, float) and 0 < train_split < 1):
         raise ValueError(
             "train_split must be a share between 0 and 1, a scikit-learn splitter or "
             f"None, got {train_split!r}."
         )
-    labels, unit = find_groups(windows.metadata)
     groups = np.random.default_rng(seed).permutation(np.unique(labels[rows]))
     if len(groups) < 2:
         warnings.warn(

@@ -45,7 +45,9 @@ def test_a_video_whose_start_was_cropped_is_never_misaligned():
 
 def test_files_give_lengths_and_bids_gives_files(tmp_path, write_video):
     write_video(tmp_path / "a.mp4", [0] * 9, rate=1)
-    raw = make_raw([2, 30], 0, ["a.mp4", "clip"], extras=[{}, {"stim_file": "a.mp4"}])
+    raw = make_raw(
+        [2, 30], [0, 0.01], ["a.mp4", "clip"], extras=[{}, {"stim_file": "a.mp4"}]
+    )
     epochs = epochs_from_raw(raw, tmp_path)
     assert epochs.metadata["stimulus"].tolist() == [str(tmp_path / "a.mp4")] * 2
     np.testing.assert_allclose(
@@ -72,6 +74,8 @@ def test_pictures_are_joined_within_runs(tmp_path):
         epochs.get_data()[:, 0, ::50].ravel(), np.delete(onsets, 4)
     )
     assert np.argwhere(~windows.valid).tolist() == [[1, 1]]
+    with pytest.raises(ValueError, match=r"joins windows of 0\.5 s"):
+        WindowEpocher(0.45).transform(epochs)
     with pytest.raises(ValueError, match="reach past the next picture"):
         epochs_from_raw(raw, PICTURES, window=0.8)
 

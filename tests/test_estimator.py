@@ -8,7 +8,12 @@ import torch
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, cross_val_predict, cross_validate
+from sklearn.model_selection import (
+    GridSearchCV,
+    KFold,
+    cross_val_predict,
+    cross_validate,
+)
 from sklearn.pipeline import make_pipeline
 from skorch import NeuralNet
 from skorch.callbacks import Checkpoint, EpochScoring, GradientNormClipping, LRScheduler
@@ -203,6 +208,8 @@ def test_fits_that_cannot_work(viewing):
     for params in ({"objective": "x"}, {"readout": "x"}, {"n_steps": 1}, {"typo": 1}):
         with pytest.raises(ValueError, match=next(iter(params))):
             quick(**params).fit(epochs, masks)
+    with pytest.raises(ValueError, match="stimulus on both sides"):
+        quick(train_split=KFold(4)).fit(epochs, masks)
     model = quick(optimizer=torch.optim.SGD, lr=1e30)
     with pytest.raises(FloatingPointError, match="diverged"):
         model.fit(epochs, masks)
@@ -219,7 +226,8 @@ def test_clone_set_params_and_repr(viewing, fitted):
     assert (model.module_.prednet.widths, model.module_.n_times) == ([4], 128)
     assert clone(model.set_params(lr=0.5)).lr == 0.5
     assert model.fit(epochs, masks).module_.n_chans == 8
-    assert len(model.partial_fit(epochs, masks).history) == 6
+    model.set_params(lr=None, optimizer=torch.optim.SGD).partial_fit(epochs, masks)
+    assert (len(model.history), type(model.optimizer_)) == (6, torch.optim.SGD)
 
 
 def test_model_selection_without_y(viewing):

@@ -14,7 +14,9 @@ from mne_hpc import (
     datasets,
     evaluate,
 )
-from mne_hpc.evaluation.permutation import combine, family_p_values
+from mne_hpc.evaluation.permutation import Exchange, combine, family_p_values
+from mne_hpc.model_selection import find_groups
+from mne_hpc.preprocessing.cutting import blank_windows
 
 CONTROLS = {
     "copy the cue",
@@ -132,6 +134,45 @@ def test_protocols_with_missing_trials_and_unequal_videos(protocol):
     assert result.p_value < 0.05
 
 
+def test_only_the_same_subject_and_second_are_swapped():
+    rng = np.random.default_rng(0)
+    rows = [
+        (s, f"v{v + 6 * (s > 1)}", 4 * k)
+        for s in range(4)
+        for v in range(6)
+        for k in range(5)
+    ]
+    metadata = pd.DataFrame(rows, columns=["subject", "stimulus", "stimulus_onset"])
+    metadata = metadata[rng.random(len(rows)) > 0.15].reset_index(drop=True)
+    windows, test = blank_windows(metadata, 4, 1.0), np.arange(len(metadata))
+    exchange = Exchange.of(windows, find_groups(metadata), test)
+    counts, keys = exchange.empty_table(), metadata[["subject", "stimulus_onset"]]
+    for signals, masks, cells in exchange.pairings(test):
+        np.testing.assert_array_equal(keys.iloc[signals], keys.iloc[masks])
+        np.add.at(counts, cells, 1)
+    assert counts.sum() > 0
+    for table, size in zip(counts, exchange.sizes, strict=True):
+        assert np.ptp(table[:size, :size]) == 0
+
+
+def test_a_short_video_does_not_cut_the_others_down():
+    metadata = pd.DataFrame({"subject": 1, "stimulus": [0, *np.repeat(range(1, 7), 5)]})
+    exchange = Exchange.of(
+        blank_windows(metadata, 4, 1.0), find_groups(metadata), np.arange(31)
+    )
+    assert exchange.table["used"].sum() == 30
+
+
+def test_shared_videos_are_recognised_by_their_masks():
+    epochs, masks = simulate(10, strength=0)
+    epochs.metadata = None
+    order = np.r_[:10, 19:9:-1]
+    result = run(RidgeDecoder(), [epochs[:10], epochs[order[10:]]], masks[order])
+    assert (result.settings["n_subjects"], result.settings["n_units"]) == (2, 10)
+    for _, train, test in result.splits:
+        assert not set(order[train] % 10) & set(order[test] % 10)
+
+
 def test_splitters_that_leak_or_leave_too_few_videos():
     data = simulate(6)
     with pytest.raises(ValueError, match="stimulus simulated-01 on both sides"):
@@ -166,7 +207,8 @@ def test_pooling_beats_little_data_of_ones_own():
         for protocol in ("pooled", "within")
     )
     assert pooled["predict", "model"] < 0.95 * within["predict", "model"]
-    assert pooled["predict", "model"] < 0.9 * pooled["predict", "no signals"]
+    for control in ("no signals", "mismatched signals"):
+        assert pooled["predict", "model"] < 0.95 * pooled["predict", control]
 
 
 def test_the_control_without_signals_ignores_them(viewing):

@@ -339,22 +339,28 @@ class HybridPredictiveCoder(SequenceTrainer):
         return windows
 
     def _check_units(self, windows: Windows) -> None:
-        """Refuse input whose every window is far from the size of the training data."""
+        """Refuse a channel type that is never near its size in the training data."""
         scale = self.module_.scaler.scale.cpu().numpy()[
             self.spec_.subject_rows(windows)
         ]
-        ratios: list[float] = []
-        for epoch, own, good in zip(windows.data, scale, windows.good, strict=True):
-            used = good & (own > 0)
-            if used.any():
-                ratios.extend(np.median(epoch[:, used].std(-1) / own[used], axis=1))
-                if any(1 / _UNIT_MISMATCH < ratio < _UNIT_MISMATCH for ratio in ratios):
-                    return
-        if any(ratios):
-            raise ValueError(
-                f"The signals are {max(ratios):.1g} times the size of those that the "
-                "model was fitted on. Are they in other units?"
-            )
+        types = np.array(windows.info.get_channel_types())
+        for kind in np.unique(types):
+            largest = 0.0
+            for epoch, own, good in zip(windows.data, scale, windows.good, strict=True):
+                if (used := good & (own > 0) & (types == kind)).any():
+                    ratios = np.median(epoch[:, used].std(-1) / own[used], axis=1)
+                    if (
+                        (ratios > 1 / _UNIT_MISMATCH) & (ratios < _UNIT_MISMATCH)
+                    ).any():
+                        break
+                    largest = max(largest, ratios.max())
+            else:
+                if largest:
+                    raise ValueError(
+                        f"The {kind} signals are {largest:.1g} times the size of those "
+                        "that the model was fitted on. Are they in other units? If "
+                        "they are flat, mark them as bad."
+                    )
 
     def _warn_if_seen(self, windows: Windows) -> None:
         known = set(self.seen_stimuli_)
@@ -363,8 +369,8 @@ class HybridPredictiveCoder(SequenceTrainer):
         if seen:
             warnings.warn(
                 f"{len(seen)} of the stimuli, such as {min(seen)!r}, were seen in "
-                "training, so the score may reflect memory of them. Split with "
-                "mne_hpc.StimulusKFold.",
+                "training, so the score may reflect memory of them. StimulusKFold "
+                "avoids that, unless the same pictures repeat throughout.",
                 SeenStimulusWarning,
                 stacklevel=3,
             )

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..preprocessing.cutting import cut_windows, first_sample, list_epochs
 from ..preprocessing.masks import attach_masks, check_masks
-from ..stimuli.sources import spell_label
+from ..stimuli.sources import name_subjects
 from ..windows import Windows
 
 
@@ -181,5 +181,4 @@ def _as_epochs(
 
 
 def _subject_names(windows: Windows) -> list[str]:
-    subjects = windows.metadata.get("subject", [""] * len(windows))
-    return [spell_label(subject) for subject in subjects]
+    return name_subjects(windows.metadata.get("subject", [""] * len(windows)))

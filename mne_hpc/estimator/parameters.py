@@ -95,16 +95,20 @@ class ConfiguredNet(NeuralNet):
         """Set parameters. One that shapes the network makes the model unfitted."""
         if any(name.startswith(_SHAPING) for name in params):
             self.forget()
-        if "lr" in params:  # skorch would tell only the optimiser
-            self.lr = params["lr"]
-        return super().set_params(**params)
+        # skorch would hand these to the running optimiser, and keep no record of lr.
+        own = {name: params.pop(name) for name in ("lr", "optimizer") if name in params}
+        self.__dict__.update(own)
+        super().set_params(**params)
+        if own and self.__sklearn_is_fitted__():
+            self.initialize_optimizer()
+        return self
 
     def get_params_for(self, prefix: str) -> dict[str, Any]:
         """Give one part's parameters: the recipe's, the data's, then the user's."""
         params: dict[str, Any] = {}
         if prefix in ("module", "criterion", "iterator_train"):
             params |= getattr(self.recipe, prefix)
-        if prefix == "iterator_train" and not self.use_signals:
+        if prefix == "iterator_train" and not self.use_signals and self.use_cue:
             params["drop_cue"] = 0.0
         if prefix == "optimizer":
             params["lr"] = self.recipe.lr if self.lr is None else self.lr

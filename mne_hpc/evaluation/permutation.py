@@ -15,6 +15,7 @@ from scipy.stats import gmean
 
 from ..model_selection import Groups
 from ..stimuli.sources import stimulus_onsets
+from ..windows import Windows
 
 _MAX_STRATUM = 12  # the table's cost grows with its square
 
@@ -26,8 +27,10 @@ class Exchange:
     Attributes
     ----------
     table : DataFrame
-        The fold's test epochs, by position, with their ``stratum``, ``unit`` (a video,
-        or an epoch within a run) and ``rank`` in time within the unit.
+        The fold's test epochs, by position, with their ``subject``, ``time`` in the
+        trial, ``stratum`` and ``unit`` (a video, or an epoch within a run). Epochs with
+        the same ``slot`` take each other's place; those that are not ``used`` have no
+        partner in some unit of their stratum.
     sizes : list of int
         Units in each stratum. Only the units of one stratum are swapped.
     """
@@ -36,64 +39,55 @@ class Exchange:
     sizes: list[int]
 
     @classmethod
-    def of(cls, metadata: pd.DataFrame, groups: Groups, test: np.ndarray) -> "Exchange":
+    def of(cls, windows: Windows, groups: Groups, test: np.ndarray) -> "Exchange":
         """Lay out a fold's test epochs."""
-        columns = {"subject": metadata["subject"], "group": groups.labels}
-        table = pd.DataFrame(columns).assign(onset=stimulus_onsets(metadata))
-        table = table.iloc[np.sort(test)].copy()
+        table = pd.DataFrame(
+            {"subject": windows.metadata["subject"], "group": groups.labels}
+        )
         if groups.unit == "stimuli":
-            table["repeat"] = table.groupby(["subject", "group", "onset"]).cumcount()
-            in_time = table.sort_values(["repeat", "onset"])
-            table["rank"] = in_time.groupby(["subject", "group"]).cumcount()
-            table["item"], table["pool"] = table["group"], 0
+            table["time"], table["item"] = (
+                _times(windows, groups.labels),
+                table["group"],
+            )
+            table["repeat"] = table.groupby(["subject", "group", "time"]).cumcount()
+            table["slot"] = table.groupby(["subject", "repeat", "time"]).ngroup()
         else:
-            table["item"], table["rank"] = table.index, 0
-            table["pool"] = table.groupby(["subject", "group"]).ngroup()
+            table["time"], table["item"] = 0, table.index
+            table["slot"] = table.groupby(["subject", "group"]).ngroup()
+        table = table.iloc[np.sort(test)].assign(stratum=0, unit=0, used=False)
+        slots = table.groupby("item")["slot"].agg(frozenset).to_dict()
         sizes: list[int] = []
-        for _, pool in table.groupby("pool"):
-            items = np.unique(pool["item"])
-            for stratum in np.array_split(items, math.ceil(len(items) / _MAX_STRATUM)):
-                rows = pool.index[pool["item"].isin(stratum)]
-                table.loc[rows, "stratum"] = len(sizes)
-                table.loc[rows, "unit"] = np.searchsorted(stratum, pool["item"][rows])
-                sizes.append(len(stratum))
-        table = table[["subject", "stratum", "unit", "rank"]]
-        return cls(table.astype({"stratum": int, "unit": int}), sizes)
+        for items, shared in _strata(slots):
+            rows = table["item"].isin(items)
+            table.loc[rows, "stratum"] = len(sizes)
+            table.loc[rows, "unit"] = np.searchsorted(items, table["item"][rows])
+            table.loc[rows, "used"] = table["slot"][rows].isin(shared) & (
+                len(items) > 1
+            )
+            sizes.append(len(items))
+        return cls(table, sizes)
 
     def pairings(
         self, test: np.ndarray
     ) -> Iterator[tuple[np.ndarray, np.ndarray, tuple]]:
-        """Yield epochs for signals, epochs for masks, and their cells in the table.
-
-        Only times that all videos of a stratum reach take part, so that every
-        permutation adds up the same signals.
-        """
-        own, anyone = {}, {}
-        for row, subject, *place in self.table.itertuples():
-            own[subject, *place] = anyone[*place,] = row
-        reach = (
-            self.table.groupby(["stratum", "unit"])["rank"]
-            .max()
-            .groupby("stratum")
-            .min()
-        )
-        used = self.table.loc[test]
-        used = used[used["rank"].to_numpy() <= reach[used["stratum"]].to_numpy()]
+        """Yield epochs for signals, epochs for masks, and their cells in the table."""
+        used = self.table.loc[test].query("used")
+        places = pd.MultiIndex.from_frame(used[["stratum", "unit", "slot"]])
         for other in range(max(self.sizes)):
             part = used[np.take(self.sizes, used["stratum"]) > other]
-            partners = [
-                own.get((subject, stratum, other, rank), anyone[stratum, other, rank])
-                for _, subject, stratum, _, rank in part.itertuples()
-            ]
-            if partners:
+            if len(part):
+                wanted = part[["stratum", "unit", "slot"]].assign(unit=other)
+                partners = used.index[
+                    places.get_indexer(pd.MultiIndex.from_frame(wanted))
+                ]
                 cells = part["stratum"].to_numpy(), part["unit"].to_numpy(), other
-                yield part.index.to_numpy(), np.array(partners), cells
+                yield part.index.to_numpy(), partners.to_numpy(), cells
 
     def mismatch(self, test: np.ndarray) -> np.ndarray:
         """Give each epoch one of its subject's from another unit, or -1 if none."""
         donors = pd.Series(-1, test)
-        for _, part in self.table.loc[test].groupby(["subject", "stratum"]):
-            units = [unit.sort_values("rank").index for _, unit in part.groupby("unit")]
+        for _, part in self.table.loc[test].groupby("subject"):
+            units = [unit.sort_values("time").index for _, unit in part.groupby("item")]
             if len(units) > 1:
                 for rows, others in zip(units, [*units[1:], units[0]], strict=True):
                     donors[rows] = np.resize(others, len(rows))
@@ -126,6 +120,47 @@ class Exchange:
             for stratum, order in enumerate(orders)
         ]
         return np.sum(sums, axis=0)
+
+
+def _times(windows: Windows, videos: np.ndarray) -> np.ndarray:
+    """Give each epoch's time since its viewing began, in windows."""
+    metadata = windows.metadata
+    if "viewing_time" in metadata:
+        times = metadata["viewing_time"]
+    elif "stimulus_onset" in metadata:
+        times = pd.Series(stimulus_onsets(metadata))
+        first, last = (times.groupby(videos).transform(end) for end in ("min", "max"))
+        if np.ptp(last - first) < windows.window:  # excerpts of one length, as in DEAP
+            times -= first
+    else:
+        return metadata.groupby([metadata["subject"], videos]).cumcount().to_numpy()
+    return np.round((times.to_numpy(float) + windows.starts) / windows.window).astype(
+        int
+    )
+
+
+def _strata(
+    slots: dict[int, frozenset[int]],
+) -> Iterator[tuple[list[int], frozenset[int]]]:
+    """Gather units into sets that share many slots. Yield each with its shared slots.
+
+    A slot that some unit lacks would pair up under the true order and not under
+    others, and so let a drift or a subject's identity pass for an effect.
+    """
+    while slots:
+        items = [max(slots, key=lambda item: len(slots[item]))]
+        shared = [slots[items[0]]]
+        while len(items) < min(_MAX_STRATUM, len(slots)):
+            overlaps = {
+                k: len(own & shared[-1]) for k, own in slots.items() if k not in items
+            }
+            items.append(max(overlaps, key=overlaps.__getitem__))
+            shared.append(shared[-1] & slots[items[-1]])
+        # More slots give a steadier test, and more units give more permutations.
+        worth = [len(own) * math.lgamma(n + 2) for n, own in enumerate(shared)]
+        size = int(np.argmax(worth)) + 1
+        yield sorted(items[:size]), shared[size - 1]
+        slots = {k: own for k, own in slots.items() if k not in items[:size]}
 
 
 def family_p_values(errors: np.ndarray) -> np.ndarray:

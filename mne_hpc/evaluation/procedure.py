@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 from sklearn.base import clone
-from sklearn.pipeline import Pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.utils import check_random_state
 
 from ..estimator.inputs import read_training_data
+from ..preprocessing.cutting import list_epochs
 from ..preprocessing.stateless import StatelessTransformer
 from ..progress import progress
-from ..stimuli.sources import spell_label
+from ..stimuli.sources import name_subjects
 from ..windows import Windows
 from .job import Job, Outcome
 from .permutation import Exchange, combine, family_p_values
@@ -79,7 +80,7 @@ def evaluate(
     splits, groups = make_splits(windows, protocol, cv, seed)
     exchanges = {
         fold: Exchange.of(
-            windows.metadata,
+            windows,
             groups,
             np.concatenate([s.test for s in splits if s.fold == fold]),
         )
@@ -131,6 +132,9 @@ def evaluate(
             "n_units": int(groups.labels.max()) + 1,
             "n_subjects": windows.metadata["subject"].nunique(),
             "n_folds": len(exchanges),
+            "share_permuted": float(
+                pd.concat([e.table["used"] for e in exchanges.values()]).mean()
+            ),
             "n_permutations": n_permutations,
             "simulated": windows.info["description"] == "Simulated",
             "random_state": random_state,
@@ -143,14 +147,15 @@ def _numbered(index: int, job: Job) -> tuple[int, Outcome]:
     return index, job()
 
 
+def _flatten(estimator: Any) -> list[Any]:
+    if isinstance(estimator, Pipeline):
+        return [step for _, part in estimator.steps for step in _flatten(part)]
+    return [] if estimator in (None, "passthrough") else [estimator]
+
+
 def _prepare(estimator: Any, X: Any, y: Any, seed: int) -> tuple[Pipeline, Windows]:
     """Run the steps that learn nothing once, and return the others with their input."""
-    steps = (
-        clone(estimator).steps
-        if isinstance(estimator, Pipeline)
-        else [("model", clone(estimator))]
-    )
-    steps = [(name, step) for name, step in steps if step not in (None, "passthrough")]
+    steps = make_pipeline(*_flatten(clone(estimator))).steps
     model = steps[-1][1]
     if not hasattr(model, "forecast"):
         raise TypeError(
@@ -163,16 +168,22 @@ def _prepare(estimator: Any, X: Any, y: Any, seed: int) -> tuple[Pipeline, Windo
     if params.get("random_state", 0) is None:
         model.set_params(random_state=seed)
 
-    counts = [len(part.events) for part in X] if isinstance(X, list | tuple) else []
+    counts = list(map(len, list_epochs(X))) if isinstance(X, list | tuple) else []
     while isinstance(steps[0][1], StatelessTransformer):
         X = steps.pop(0)[1].transform(X)
+    if any(isinstance(step, StatelessTransformer) for _, step in steps):
+        raise TypeError(
+            f"evaluate cannot run {type(steps[0][1]).__name__} before the windows and "
+            "masks are made. Apply it to the epochs first, or put it after the "
+            "segmenter."
+        )
     windows = read_training_data(X, y)
     subjects = windows.metadata.get("subject")
     if subjects is None:
         subjects = np.ones(len(windows), int)
         if max(counts, default=0) > 1:
             subjects = np.repeat(np.arange(len(counts)) + 1, counts)
-    metadata = windows.metadata.assign(subject=[spell_label(s) for s in subjects])
+    metadata = windows.metadata.assign(subject=name_subjects(subjects))
     return Pipeline(steps), replace(windows, metadata=metadata)
 
 

@@ -1,12 +1,10 @@
 """Which epochs each model is trained and tested on."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.model_selection import check_cv
 
-from ..model_selection import Groups, StimulusKFold, find_groups
+from ..model_selection import Groups, StimulusKFold, find_groups, split_with_groups
 from ..windows import Windows
 
 PROTOCOLS = {
@@ -14,10 +12,11 @@ PROTOCOLS = {
     "within": "one model for each subject",
     "across": "unseen subjects",
 }
+_CAVEAT = "(stimuli may repeat; the test assumes that their order was random)"
 HELD_OUT = {
     "stimuli": "unseen stimuli",
-    "runs": "held-out runs (stimuli may repeat)",
-    "blocks": "held-out blocks of epochs (stimuli may repeat)",
+    "runs": f"held-out runs {_CAVEAT}",
+    "blocks": f"held-out epochs {_CAVEAT}",
 }
 _VIDEOS_PER_FOLD = 6  # fewer allow too few permutations
 _MAX_FOLDS, _SUBJECT_FOLDS = 5, 4
@@ -39,7 +38,8 @@ def make_splits(
         raise ValueError(
             f"protocol must be one of {list(PROTOCOLS)}, got {protocol!r}."
         )
-    groups = find_groups(windows.metadata, cv if isinstance(cv, int) else _MAX_FOLDS)
+    counted = isinstance(cv, int | np.integer)
+    groups = find_groups(windows.metadata, int(cv) if counted else _MAX_FOLDS)
     n_groups = groups.labels.max() + 1
     if groups.unit == "stretches" or n_groups < 2:
         raise ValueError("Testing on unseen videos takes at least two videos.")
@@ -48,9 +48,7 @@ def make_splits(
         cv = int(np.clip(enough, 2, _MAX_FOLDS))
     if isinstance(cv, int | np.integer):
         cv = StimulusKFold(int(cv), shuffle=True, random_state=seed)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The groups parameter is ignored")
-        folds = list(check_cv(cv).split(windows, groups=groups.labels))
+    folds = split_with_groups(cv, windows, groups.labels)
 
     names, subjects = np.unique(windows.metadata["subject"], return_inverse=True)
     if protocol == "across" and len(names) < 2:
@@ -68,9 +66,9 @@ def make_splits(
         _refuse_leak(windows, groups, train, test, fold)
         for team in np.unique(teams[test]):
             own = train[(teams[train] == team) != (protocol == "across")]
-            if not len(own):
+            if not windows.valid[own].any():
                 raise ValueError(
-                    f"Fold {fold} leaves no epoch to train on for subjects "
+                    f"Fold {fold} leaves no valid window to train on for subjects "
                     f"{names[np.unique(subjects[teams == team])].tolist()}."
                 )
             splits.append(Split(fold, own, test[teams[test] == team]))

@@ -117,7 +117,7 @@ class Evaluation:
         """The outcome in one sentence."""
         if self.smallest_p > self.alpha:
             return (
-                f"No verdict: with so few {self.settings['unit']} in a fold, or so few "
+                f"No verdict: with so few {self.settings['unit']} to swap, or so few "
                 f"permutations, p cannot fall below {self.smallest_p:.2g}, so "
                 "significance is impossible."
             )
@@ -197,4 +197,6 @@ class Evaluation:
             "Brier score on hidden steps [95% interval]; lower is better\n"
             "{n_subjects} subject(s), {n_units} {unit}, {n_folds} fold(s): {protocol}"
         ).format_map(self.settings)
+        if (share := self.settings["share_permuted"]) < 1:
+            heading += f"\nThe permutation test could use {share:.0%} of the epochs."
         return f"{heading}\n{self.brier_table().to_string()}\n{self.verdict}"

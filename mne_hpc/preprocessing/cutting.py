@@ -73,6 +73,7 @@ def cut_windows(
     shape = (sum(counts), len(samples), info["nchan"], n_times)
     _check_memory(shape)
     metadata = join_metadata(parts)
+    _check_picture_windows(metadata, samples.shape[1], parts[0].info["sfreq"])
     good = [np.isin(info.ch_names, part.info["bads"], invert=True) for part in parts]
     starts = [max(0.0, part.tmin) for part in parts]
     windows = Windows(
@@ -115,6 +116,18 @@ def blank_windows(metadata: pd.DataFrame, n_windows: int, window: float) -> Wind
     )
 
 
+def _check_picture_windows(metadata: pd.DataFrame, n_times: int, sfreq: float) -> None:
+    """Windows of joined pictures start at their onsets only at the length they had."""
+    if {"window", "stimulus"} <= set(metadata):
+        joined = metadata["window"][metadata["stimulus"].map(pd.api.types.is_list_like)]
+        for row, window in joined[abs(joined * sfreq - n_times) > 0.5].items():
+            raise ValueError(
+                f"Epoch {row} joins windows of {window:.10g} s, one for each picture, "
+                "and must be cut at that length. Give epochs_from_raw and "
+                "WindowEpocher the same window, for all recordings."
+            )
+
+
 def _check_memory(shape: tuple[int, ...]) -> None:
     needed, free = 4 * math.prod(shape), psutil.virtual_memory().available
     if needed > free:
@@ -128,6 +141,7 @@ def _check_memory(shape: tuple[int, ...]) -> None:
 def _store(windows: Windows, row: int, cut: np.ndarray, limits: np.ndarray) -> None:
     """Screen, resample and keep one epoch's windows."""
     cut[:, ~windows.good[row]] = 0
+    windows.valid[row] &= windows.good[row].any()
     cut[~windows.valid[row]] = 0
     if not np.isfinite(cut).all():
         step, channel, _ = np.argwhere(~np.isfinite(cut))[0]
@@ -188,7 +202,8 @@ def _check_alike(parts: list[mne.BaseEpochs], info: mne.Info, picks: Any) -> int
         if abs(lengths[index] - lengths[0]) > 1:
             raise ValueError(
                 f"{name} has {lengths[index]} samples from time 0 on, the first "
-                f"{lengths[0]}. Crop them to one length."
+                f"{lengths[0]}. Make them one length; epochs_from_raw needs the same "
+                "window and n_windows for each."
             )
     return min(lengths)
 

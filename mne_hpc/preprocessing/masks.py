@@ -58,12 +58,34 @@ def attach_masks(windows: Windows, masks: np.ndarray) -> Windows:
             )
         )
     # Subjects who saw the same video share one copy of its masks.
-    digests = [hashlib.sha256(epoch.data).digest() for epoch in masks]
-    copies = pd.factorize(np.array(digests, object))[0]
+    digests = digest_masks(masks)
+    copies = pd.factorize(digests)[0]
     first = np.unique(copies, return_index=True)[1]
     return replace(
         windows,
+        metadata=name_by_masks(windows.metadata, digests),
         mask_bank=masks[first].reshape(-1, *masks.shape[2:]),
         mask_index=copies[:, None] * masks.shape[1] + np.arange(masks.shape[1]),
         mask_settings=None,
+    )
+
+
+def digest_masks(masks: np.ndarray) -> np.ndarray:
+    """Name each epoch's checked masks by their contents."""
+    return np.array([hashlib.sha256(epoch.data).hexdigest()[:16] for epoch in masks])
+
+
+def name_by_masks(metadata: pd.DataFrame, digests: np.ndarray) -> pd.DataFrame:
+    """Add the column ``stimulus`` if the masks show that subjects share videos."""
+    counts = pd.Series(digests).value_counts()
+    if "stimulus" in metadata or len(counts) < 2 or counts.median() < 2:
+        return metadata
+    if "subject" in metadata:
+        once_each = not metadata[["subject"]].assign(masks=digests).duplicated().any()
+    else:
+        once_each = counts.nunique() == 1
+    return (
+        metadata.assign(stimulus=np.char.add("masks-", digests))
+        if once_each
+        else metadata
     )

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -86,3 +87,11 @@ def spell_label(label: Any) -> str:
     """Make a label text, with 3.0 as 3, since pandas turns one into the other."""
     whole = isinstance(label, float | np.floating) and float(label).is_integer()
     return str(int(label) if whole else label)
+
+
+def name_subjects(subjects: Iterable[Any]) -> list[str]:
+    """Spell each epoch's subject as text."""
+    subjects = list(subjects)
+    for row in np.flatnonzero(pd.isna(subjects)):
+        raise ValueError(f"Epoch {row} has no value in the column 'subject'.")
+    return list(map(spell_label, subjects))
