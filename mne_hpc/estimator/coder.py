@@ -62,8 +62,9 @@ class HybridPredictiveCoder(SequenceTrainer):
         first split is used.
     lr : float | None
         Peak learning rate. Default: the objective's.
-    batch_size : int
-        Sequences in a training batch.
+    batch_size : int | None
+        Sequences in a training batch. Default: from 16 to 32, as the data allow, and
+        the default objective's learning rate grows with it.
     optimizer : type | None
         A PyTorch optimiser. Default: AdamW, or Adam for the paper's objective.
     callbacks : list | None
@@ -113,7 +114,7 @@ class HybridPredictiveCoder(SequenceTrainer):
         patience: int | None = 12,
         train_split: Any = 0.1,
         lr: float | None = None,
-        batch_size: int = 16,
+        batch_size: int | None = None,
         optimizer: type[torch.optim.Optimizer] | None = None,
         callbacks: list[Any] | None = None,
         device: str = "auto",

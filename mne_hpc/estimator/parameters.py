@@ -9,7 +9,7 @@ from skorch.exceptions import NotInitializedError
 
 from ..models.devices import resolve_device
 from .inputs import InputSpec
-from .recipes import RECIPES, Recipe
+from .recipes import RECIPES, SMALLEST_BATCH, Recipe
 
 _SHAPING = ("module", "encoder", "objective", "use_signals", "compile")
 
@@ -22,6 +22,7 @@ class ConfiguredNet(NeuralNet):
     """A skorch net whose parts take their defaults from a recipe and from the data."""
 
     spec_: InputSpec
+    batch_size_: int
 
     @property
     def device(self) -> str:
@@ -59,7 +60,7 @@ class ConfiguredNet(NeuralNet):
 
     def _check_settings(self) -> None:
         least = {"n_steps": 2, "batch_size": 1, "max_epochs": 1, "patience": 1}
-        words: dict[str, list[Any]] = {"patience": [None], "batch_size": [-1]}
+        words: dict[str, list[Any]] = {"patience": [None], "batch_size": [None, -1]}
         for name, minimum in least.items():
             value = getattr(self, name)
             counts = isinstance(value, int | np.integer) and value >= minimum
@@ -110,8 +111,12 @@ class ConfiguredNet(NeuralNet):
             params |= getattr(self.recipe, prefix)
         if prefix == "iterator_train" and not self.use_signals and self.use_cue:
             params["drop_cue"] = 0.0
+        if prefix.startswith("iterator") and self.batch_size is None:
+            params["batch_size"] = self.batch_size_
         if prefix == "optimizer":
-            params["lr"] = self.recipe.lr if self.lr is None else self.lr
+            grown = self.batch_size is None and self.recipe.one_cycle
+            usual = self.recipe.lr * (self.batch_size_ / SMALLEST_BATCH if grown else 1)
+            params["lr"] = usual if self.lr is None else self.lr
             params |= self.recipe.optimizer if self.optimizer is None else {}
         if prefix == "module" and hasattr(self, "spec_"):
             params |= {

@@ -5,6 +5,13 @@ from typing import Any
 
 import torch
 
+SMALLEST_BATCH = 16  # the size that the learning rates are for
+
+
+def automatic_batch_size(n_sequences: int) -> int:
+    """Take larger batches, which are faster, while a pass keeps 14 updates."""
+    return min(max(n_sequences // 14, SMALLEST_BATCH), 2 * SMALLEST_BATCH)
+
 
 @dataclass(frozen=True)
 class Recipe:

@@ -15,7 +15,7 @@ from ..models.network import HybridPredictiveNet
 from .inputs import InputSpec
 from .storage import brief_history, read_file, to_json, write_file
 
-_STORED = ("seed_", "seen_stimuli_", "train_index_", "valid_index_")
+_STORED = ("batch_size_", "seed_", "seen_stimuli_", "train_index_", "valid_index_")
 
 
 def save_model(model: Any, path: Path) -> None:
@@ -61,6 +61,9 @@ def load_model(cls: Any, path: Path, encoder: Any, device: str) -> Any:
     }
     model = cls(**description["params"] | local)
     model.spec_ = InputSpec(**description["spec"])
+    for name in _STORED:
+        value = description["fitted"][name]
+        setattr(model, name, np.array(value, int) if "index" in name else value)
     with seeded(0, "cpu"):
         # The file's sizes win over whatever the defaults have since become.
         usual = HybridPredictiveNet(**model.get_params_for("module")).architecture
@@ -78,7 +81,4 @@ def load_model(cls: Any, path: Path, encoder: Any, device: str) -> Any:
         ) from error
     model.network.eval()
     model.history = History(description["history"])
-    for name in _STORED:
-        value = description["fitted"][name]
-        setattr(model, name, np.array(value, int) if "index" in name else value)
     return model

@@ -21,6 +21,7 @@ from .callbacks import KeepBest, OneCycle, ShowProgress, passes_since_best
 from .checkpoints import Checkpoint
 from .inputs import InputSpec, read_training_data, require_masks
 from .parameters import ConfiguredNet
+from .recipes import automatic_batch_size
 from .sequences import Batch, Sequences
 
 _SCALER_WINDOWS = 2000
@@ -95,6 +96,8 @@ class SequenceTrainer(ConfiguredNet):
         self.forget()
         self.spec_, self.seed_ = InputSpec.of(windows), seed
         self.seen_stimuli_, self.first_epoch_ = [], 0
+        n_sequences = len(replace(self._dataset(windows), rows=rows))
+        self.batch_size_ = automatic_batch_size(n_sequences)
         with seeded(seed, self.device):
             self.initialize()
             self._learn_statistics(windows, rows)
