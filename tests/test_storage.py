@@ -1,4 +1,9 @@
+import shutil
+from pathlib import Path
+
+import mne
 import numpy as np
+import pandas as pd
 import pytest
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
@@ -51,3 +56,36 @@ def test_damaged_and_newer_files(fitted, tmp_path):
         (tmp_path / "spoilt").write_bytes(content)
         with pytest.raises(ValueError, match="spoilt is damaged"):
             HybridPredictiveCoder.load(tmp_path / "spoilt")
+
+
+FORMATS = Path(__file__).parent / "formats"
+TINY = dict(
+    max_epochs=2,
+    random_state=0,
+    device="cpu",
+    module__n_latent_channels=1,
+    module__prednet_widths=[2, 2],
+    module__n_features=2,
+)
+
+
+def frozen_data():
+    """Data from whole numbers alone, so that they are the same everywhere."""
+    signals = (np.arange(6 * 2 * 64).reshape(6, 2, 64) ** 2 % 97) / 64
+    metadata = pd.DataFrame({"stimulus": list("abcabc"), "subject": [1, 1, 1, 2, 2, 2]})
+    epochs = mne.EpochsArray(
+        signals, mne.create_info(2, 16.0, "eeg"), metadata=metadata
+    )
+    return epochs, np.arange(6 * 4 * 16).reshape(6, 4, 4, 4) % 7 < 3
+
+
+def test_format_1_still_opens(tmp_path):
+    expected = np.load(FORMATS / "1" / "predicted.npy")
+    model = HybridPredictiveCoder.load(
+        FORMATS / "1" / "model.safetensors", device="cpu"
+    )
+    np.testing.assert_allclose(model.predict(*frozen_data()), expected, atol=1e-5)
+    folder = shutil.copytree(FORMATS / "1" / "checkpoints", tmp_path / "checkpoints")
+    resumed = HybridPredictiveCoder(checkpoint_dir=folder, **TINY).fit(*frozen_data())
+    assert len(list(folder.iterdir())) == 1
+    np.testing.assert_allclose(resumed.predict(*frozen_data()), expected, atol=1e-5)
