@@ -34,9 +34,9 @@ class Rollout(NamedTuple):
         The decoded signals, in robust standard deviations.
     signal_error : Tensor, shape (..., n_chans, n_times)
         Their difference from the scaled input; zero in bad channels.
-    kl : Tensor, shape (..., *latent_shape)
+    kl : Tensor, shape (..., channels, rows, columns)
         Divergence from the prior of the latents that are decoded, in nats.
-    latent_error : Tensor, shape (..., *latent_shape)
+    latent_error : Tensor, shape (..., channels, rows, columns)
         PredNet's prediction minus the posterior mean; zero at step 1 and where no
         encoder is active.
     """
@@ -169,7 +169,7 @@ class HybridPredictiveNet(EEGModuleMixin, nn.Module):
 
         Returns
         -------
-        Gaussian, over (batch, n_steps, *latent_shape)
+        Gaussian, over (batch, n_steps, channels, rows, columns)
         """
         expert, *_ = self._read_signals(signals, good, subjects)
         return fuse((expert, good.new_ones(signals.shape[:2])))
@@ -266,3 +266,7 @@ class HybridPredictiveNet(EEGModuleMixin, nn.Module):
 
     def _draw(self, belief: Gaussian) -> Tensor:
         return belief.sample() if self.training else belief.mean
+
+
+# The mixin appends notes on features of Braindecode's own models, which this one lacks.
+HybridPredictiveNet.__doc__ = str(HybridPredictiveNet.__doc__).split(".. rubric::")[0]
