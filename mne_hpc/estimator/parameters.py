@@ -97,7 +97,9 @@ class ConfiguredNet(NeuralNet):
         if any(name.startswith(_SHAPING) for name in params):
             self.forget()
         # skorch would hand these to the running optimiser, and keep no record of lr.
-        own = {name: params.pop(name) for name in ("lr", "optimizer") if name in params}
+        own: dict[str, Any] = {
+            name: params.pop(name) for name in ("lr", "optimizer") if name in params
+        }
         self.__dict__.update(own)
         super().set_params(**params)
         if own and self.__sklearn_is_fitted__():
