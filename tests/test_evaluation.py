@@ -191,7 +191,9 @@ def test_splitters_that_leak_or_leave_too_few_videos():
 )
 def test_the_signal_is_attributed_to_its_channels(estimator, kind):
     epochs, masks = simulate(16, 1, {kind: 2}, duration=32)
-    table = run(estimator, epochs, masks, contributions=True).contributions
+    result = run(estimator, epochs, masks, contributions=True)
+    table = result.contributions
+    assert table.xs("type")["unique"].max() < 2 * result.verdicts["gain"]["decoding"]
     assert table.xs("type").query("significant").index.tolist() == [kind]
     assert table.xs("type")["unique"].idxmax() == kind
     found = table.xs("channel").query("significant").index

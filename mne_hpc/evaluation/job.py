@@ -30,7 +30,7 @@ class Outcome:
     totals : list of DataFrame
         Sums of scores, labelled by ``model`` and ``readout``.
     omitted : list of DataFrame
-        Sums of Brier scores with the channels of a ``name`` marked bad.
+        Sums of Brier scores without the channels of a ``name``.
     tables : dict
         Errors for each pairing of signals and masks, by family and name.
     n_windows : int
@@ -84,11 +84,11 @@ class Job:
         return Pipeline([("ridge", RidgeDecoder(self.n_steps, use_cue=use_cue))])
 
     def _score(self, outcome: Outcome, train: Windows, test: Windows) -> None:
-        blind = clone(self.pipeline)
-        blind[-1].set_params(use_signals=False)
+        self.blind = clone(self.pipeline)
+        self.blind[-1].set_params(use_signals=False)
         cases = {
             "model": (outcome.model, test),
-            "no signals": (blind.fit(train), test),
+            "no signals": (self.blind.fit(train), test),
             "ridge": (self._ridge().fit(train), test),
             "mismatched signals": (outcome.model, self._mismatched(test)),
             "noise": (outcome.model, _as_noise(test, self.seed)),
@@ -147,11 +147,18 @@ class Job:
         sets |= {("channel", name): names == name for name in names[usable]}
         varies = np.ptp(train.data, axis=-1).any((0, 1))
         for (family, name), chosen in sets.items():
-            without = replace(test, good=test.good & ~chosen)
-            without = replace(without, data=test.data * without.good[:, None, :, None])
-            totals = self.scorer.totals(
-                read_out(outcome.model, "predict", without), True
-            )
+            rest = usable & varies & ~chosen
+            if family == "channel":
+                data = test.data * ~chosen[:, None]
+                without = replace(test, data=data, good=test.good & ~chosen)
+                predicted = read_out(outcome.model, "predict", without)
+            elif rest.any():  # too large a loss for a model that was not trained for it
+                others = np.flatnonzero(rest).tolist()
+                model = clone(self.pipeline).fit(train.pick(others))
+                predicted = read_out(model, "predict", test.pick(others))
+            else:
+                predicted = read_out(self.blind, "predict", test)
+            totals = self.scorer.totals(predicted, brier_only=True)
             outcome.omitted.append(totals.assign(family=family, name=name))
 
             picks = np.flatnonzero(chosen).tolist()

@@ -57,7 +57,7 @@ def evaluate(
         where possible. A splitter that puts a stimulus on both sides is refused.
     contributions : bool
         Whether to test each channel type and channel. With several types, this costs
-        a fit for each on top of the two that every split needs.
+        two fits for each on top of the two that every split needs.
     n_permutations : int
         Most permutations in a fold.
     alpha : float
