@@ -201,16 +201,16 @@ def test_the_signal_is_attributed_to_its_channels(estimator, kind):
 
 
 def test_pooling_beats_little_data_of_ones_own():
-    data = simulate(10, 6, {"eeg": 1.5}, duration=24, n_eeg=6)
-    train = np.flatnonzero(np.tile(np.arange(10), 6) < 5)
-    cv = [(train, np.setdiff1d(np.arange(60), train))]
+    epochs, masks = simulate(14, 6, duration=24, n_eeg=8, sfreq=64, seed=1)
+    data, video = (epochs.pick("eeg"), masks), np.tile(np.arange(14), 6)
+    cv = [(np.flatnonzero(video < 6), np.flatnonzero(video >= 6))]
     pooled, within = (
         run(HybridPredictiveCoder(), *data, cv=cv, protocol=protocol).summary()["value"]
         for protocol in ("pooled", "within")
     )
     assert pooled["predict", "model"] < 0.95 * within["predict", "model"]
     for control in ("no signals", "mismatched signals"):
-        assert pooled["predict", "model"] < 0.95 * pooled["predict", control]
+        assert pooled["predict", "model"] < 0.9 * pooled["predict", control]
 
 
 def test_the_control_without_signals_ignores_them(viewing):
