@@ -101,7 +101,8 @@ def plot_contributions(
     ]
     if len(placed) >= 3:
         eeg = mne.pick_info(info, placed)
-        limit = max(channels["value"][eeg.ch_names].abs().max(), 1e-4)
+        # On a scale of its own, an EEG that carries nothing would look patterned.
+        limit = max(channels["value"].abs().max(), 1e-4)
         image, _ = mne.viz.plot_topomap(
             channels["value"][eeg.ch_names].to_numpy(),
             eeg,
