@@ -98,13 +98,10 @@ def evaluate(
         )
         for split in splits
     ]
-    running = Parallel(n_jobs, return_as="generator_unordered")(
-        delayed(_numbered)(index, job) for index, job in enumerate(jobs)
+    running = Parallel(n_jobs, return_as="generator")(
+        delayed(Job.__call__)(job) for job in jobs
     )
-    finished = dict(
-        iter(progress(running, "Evaluating", total=len(jobs), unit=" splits"))
-    )
-    outcomes = [finished[index] for index in range(len(jobs))]
+    outcomes = list(progress(running, "Evaluating", total=len(jobs), unit=" splits"))
 
     def gather(part: str) -> pd.DataFrame:
         tables = [
@@ -141,10 +138,6 @@ def evaluate(
         },
         seed=seed,
     )
-
-
-def _numbered(index: int, job: Job) -> tuple[int, Outcome]:
-    return index, job()
 
 
 def _flatten(estimator: Any) -> list[Any]:
@@ -199,11 +192,8 @@ def _run_tests(
     families = defaultdict(list)
     for row, (family, _) in enumerate(keys):
         families[family].append(row)
-    p_values, gains, floors = (
-        np.ones((len(exchanges), len(keys))),
-        np.zeros(len(keys)),
-        [],
-    )
+    p_values = np.ones((len(exchanges), len(keys)))
+    gains, floors = np.zeros(len(keys)), []
     for found, (fold, exchange) in zip(p_values, exchanges.items(), strict=True):
         # Adding the tables first makes one permutation serve all subjects.
         own = [

@@ -78,9 +78,8 @@ def make_splits(
 def _refuse_leak(
     windows: Windows, groups: Groups, train: np.ndarray, test: np.ndarray, fold: int
 ) -> None:
-    if (
-        groups.unit == "blocks"
-    ):  # their edges are arbitrary, so any split of epochs does
+    # The edges of blocks are arbitrary, so any split of the epochs will do.
+    if groups.unit == "blocks":
         shared = np.intersect1d(train, test)
     else:
         shared = test[np.isin(groups.labels[test], groups.labels[train])]

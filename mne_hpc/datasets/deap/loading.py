@@ -100,8 +100,8 @@ def load_epochs(
     highpass : float | None
         For the original release, the edge in Hz of a causal high-pass filter.
     preload : bool | "auto"
-        If false, the trials are written once to the cache folder and read from there
-        as needed. ``"auto"`` preloads up to about 1 GB.
+        If false, the trials are written to the cache folder and read from there as
+        needed. ``"auto"`` preloads up to about 1 GB.
 
     Returns
     -------
