@@ -10,7 +10,7 @@ import pandas as pd
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Windows:
-    """Epochs cut into windows, with their masks once these are known.
+    """Epochs cut into windows, with their masks and features once these are known.
 
     Indexing selects epochs, so scikit-learn can split it like an array.
 
@@ -36,6 +36,14 @@ class Windows:
         Each window's row in ``mask_bank``.
     mask_settings : dict | None
         How a segmenter made the masks.
+    segmenter : transformer | None
+        The step that made the masks, which later steps can ask for more.
+    features : ndarray of float32, shape (n_epochs, n_frames, n_features) | None
+        Numbers for each frame, from the first window's start on; NaN where unknown.
+    fps : float | None
+        Frames of ``features`` a second.
+    feature_names : list of str | None
+        A name for each feature.
     """
 
     data: np.ndarray
@@ -48,6 +56,10 @@ class Windows:
     mask_bank: np.ndarray | None = None
     mask_index: np.ndarray | None = None
     mask_settings: dict[str, Any] | None = None
+    segmenter: Any = None
+    features: np.ndarray | None = None
+    fps: float | None = None
+    feature_names: list[str] | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -100,6 +112,7 @@ class Windows:
             starts=self.starts[rows],
             metadata=self.metadata.iloc[rows].reset_index(drop=True),
             mask_index=None if self.mask_index is None else self.mask_index[rows],
+            features=None if self.features is None else self.features[rows],
         )
 
     def __repr__(self) -> str:
@@ -108,6 +121,8 @@ class Windows:
         masks = "no masks"
         if self.mask_bank is not None:
             masks = "{}x{} masks".format(*self.mask_bank.shape[1:])
+        if self.features is not None:
+            masks += f", {self.features.shape[-1]} features at {self.fps:g} Hz"
         return (
             f"<Windows | {n_epochs} epochs x {n_windows} windows of {self.window:g} s, "
             f"{n_chans} channels, {(~self.valid).sum()} invalid, {masks}>"
