@@ -57,3 +57,29 @@ def test_muse(task, second):
     np.testing.assert_array_equal(masks[..., 16:].any((2, 3)), shown)
     assert epochs.metadata["run"].nunique() >= 5
     assert 1e-6 < np.median(epochs.get_data().std(-1)) < 1e-4
+
+
+def test_cvep_luminance_belongs_to_its_eeg():
+    epochs, luminance = datasets.cvep.load_epochs([3, 1])
+    assert epochs.get_data().shape == (200, 8, 2400)
+    assert luminance.shape == (200, 600, 1)
+    assert epochs.metadata["subject"].tolist() == [3] * 100 + [1] * 100
+    assert sorted(set(epochs.metadata["stimulus"])) == list(range(20))
+    assert 1e-6 < np.median(epochs.get_data().std(-1)) < 1e-4
+    assert epochs.get_montage().get_positions()["ch_pos"]["Oz"][1] < -0.05
+    # Oz follows the trial's own code, and not that of the trial before.
+    oz = epochs.get_data("Oz")[100:, 0, ::4]
+    own, other = (
+        max(
+            abs(np.corrcoef(oz[:, lag:].ravel(), shown[:, :-lag].ravel())[0, 1])
+            for lag in range(1, 15)
+        )
+        for shown in (luminance[100:, :, 0], luminance[99:-1, :, 0])
+    )
+    assert own > 0.05 > other
+
+
+@pytest.mark.parametrize("subjects", [0, [], [1, 1], [1, 6], "1"])
+def test_cvep_refuses_unknown_subjects(subjects):
+    with pytest.raises(ValueError, match="from 1 to 5"):
+        datasets.cvep.data_path(subjects)

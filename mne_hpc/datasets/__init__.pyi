@@ -1,3 +1,4 @@
+from . import cvep as cvep
 from . import deap as deap
 from . import muse as muse
 from . import people as people
