@@ -167,6 +167,30 @@ def scene_changes(truth: np.ndarray) -> np.ndarray:
     return _after_first(iou(truth[..., 1:, :, :], truth[..., :-1, :, :])) < 0.5
 
 
+def describe_people(masks: np.ndarray) -> dict[str, np.ndarray]:
+    """Measure the people in masks, as the scores of this module see them.
+
+    Parameters
+    ----------
+    masks : ndarray, shape (..., height, width)
+
+    Returns
+    -------
+    dict of ndarray, shape (...)
+        ``presence`` is 1 unless the mask is empty, ``count`` counts the figures, and
+        ``size`` is as in :func:`size_error`. ``position_x`` and ``position_y`` are the
+        people's centre, from 0 at the left or top edge to 1; NaN in an empty mask.
+    """
+    (count, share), centres = _figures(masks), _centres(masks)
+    return {
+        "presence": 1.0 * _shows_people(masks),
+        "count": count,
+        "size": share**0.5,
+        "position_x": centres[..., 1],
+        "position_y": centres[..., 0],
+    }
+
+
 def latent_correlation(first: np.ndarray, second: np.ndarray) -> float:
     """Correlate two views' latents over windows, weighting each by its spread.
 
@@ -209,13 +233,16 @@ def _figures(masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return counts.reshape(leading), largest.reshape(leading)
 
 
-def _motion(masks: np.ndarray) -> np.ndarray:
+def _centres(masks: np.ndarray) -> np.ndarray:
     people = _people(masks)
     area = people.sum(_PIXELS)
     profiles = people.sum(-1), people.sum(-2)
-    moments = [p @ np.arange(p.shape[-1]) / p.shape[-1] for p in profiles]
-    centres = np.stack(moments, -1) / np.where(area, area, np.nan)[..., None]
-    return np.nan_to_num(np.diff(centres, axis=-2))
+    moments = [p @ (np.arange(p.shape[-1]) + 0.5) / p.shape[-1] for p in profiles]
+    return np.stack(moments, -1) / np.where(area, area, np.nan)[..., None]
+
+
+def _motion(masks: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(np.diff(_centres(masks), axis=-2))
 
 
 def _after_first(values: np.ndarray) -> np.ndarray:
