@@ -1,8 +1,9 @@
-"""A disk cache of masks that processes can share."""
+"""A disk cache of masks and features that processes can share."""
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,10 @@ import numpy as np
 from filelock import FileLock
 
 from ..files import atomic_path, cache_root, file_digest
-from .frames import iter_frames
+from .frames import ShownFrame
+from .playback import Request, play
 
-# Raise it when a change to the code alters the mask of a given frame and settings.
+# Raise it when a change to the code alters what is stored for a frame and settings.
 _VERSION = 1
 
 
@@ -32,10 +34,7 @@ class MaskCache:
     """
 
     def __init__(self, folder: str | Path | None, settings: dict[str, Any]) -> None:
-        key = json.dumps([_VERSION, settings], sort_keys=True).encode()
-        self.folder = (
-            cache_root(folder) / "masks" / hashlib.sha256(key).hexdigest()[:32]
-        )
+        self.folder = cache_folder(folder, "masks", settings)
 
     def masks(
         self,
@@ -58,41 +57,77 @@ class MaskCache:
         -------
         ndarray, shape (n_times, height, width)
         """
+        masks: dict[int, np.ndarray] = {}
+        with self.request(path, times, segment, masks.__setitem__) as request:
+            play(path, [request])
+        return np.array([masks[index] for index in range(len(times))])
+
+    @contextmanager
+    def request(
+        self,
+        path: Path,
+        times: np.ndarray,
+        segment: Callable[[np.ndarray], np.ndarray],
+        receive: Callable[[int, np.ndarray], None],
+    ) -> Iterator[Request]:
+        """Pass each time's position and mask to ``receive``.
+
+        Stored masks come at once, and the others when the request is played.
+        """
         folder = self.folder / file_digest(path)[:32]
         files = [folder / f"{time:.6f}.npz" for time in times]
-        masks = [_read(file) for file in files]
-        missing = [index for index, mask in enumerate(masks) if mask is None]
-        if missing:
-            folder.mkdir(parents=True, exist_ok=True)
-            # Whoever waited here finds the frames of the process that went before.
-            with FileLock(folder / "lock"):
-                for served, frame in iter_frames(path, times[missing]):
-                    mask = self._mask_of(frame, segment)
-                    for index in (missing[position] for position in served):
-                        masks[index] = mask
-                        _write(files[index], mask)
-        return np.array(masks)
+        missing = []
+        for index, file in enumerate(files):
+            if (mask := read_entry(file, "mask")) is None:
+                missing.append(index)
+            else:
+                receive(index, mask)
+
+        def serve(served: list[int], frame: ShownFrame) -> None:
+            mask = self._mask_of(frame.rgb(), segment)
+            for index in (missing[position] for position in served):
+                write_entry(files[index], "mask", mask)
+                receive(index, mask)
+
+        # Whoever waited here finds the frames of the process that went before.
+        with lock(folder) if missing else nullcontext():
+            yield Request(times[missing], serve)
 
     def _mask_of(
         self, frame: np.ndarray, segment: Callable[[np.ndarray], np.ndarray]
     ) -> np.ndarray:
         digest = hashlib.sha256(repr(frame.shape).encode() + frame.tobytes())
         file = self.folder / f"{digest.hexdigest()[:32]}.npz"
-        mask = _read(file)
+        mask = read_entry(file, "mask")
         if mask is None:
             mask = segment(frame)
-            _write(file, mask)
+            write_entry(file, "mask", mask)
         return mask
 
 
-def _read(file: Path) -> np.ndarray | None:
+def cache_folder(root: str | Path | None, kind: str, settings: Any) -> Path:
+    """Name the folder for entries that were made with these settings."""
+    key = json.dumps([_VERSION, settings], sort_keys=True).encode()
+    return cache_root(root) / kind / hashlib.sha256(key).hexdigest()[:32]
+
+
+def lock(folder: Path) -> FileLock:
+    """Make a folder, and give the lock that those who write to it hold."""
+    folder.mkdir(parents=True, exist_ok=True)
+    return FileLock(folder / "lock")
+
+
+def read_entry(file: Path, name: str) -> np.ndarray | None:
+    """Read a stored array, or give None if it has to be made anew."""
     try:
         with file.open("rb") as stream:
-            return np.load(stream)["mask"]
-    except Exception:  # Absent or damaged in any way (the zip has a CRC): make it anew.
+            return np.load(stream)[name]
+    except Exception:  # Absent, or damaged in any way: the zip has a CRC.
         return None
 
 
-def _write(file: Path, mask: np.ndarray) -> None:
+def write_entry(file: Path, name: str, values: np.ndarray) -> None:
+    """Store an array so that no reader sees half of it."""
+    arrays: dict[str, Any] = {name: values}
     with atomic_path(file) as temporary:
-        np.savez_compressed(temporary, mask=mask)
+        np.savez_compressed(temporary, **arrays)

@@ -3,17 +3,68 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import av
 import numpy as np
 from av.container import InputContainer
+from av.video.reformatter import Interpolation
 from numpy.typing import ArrayLike
 
 from .pictures import read_picture
 from .sources import is_picture, local_file
 
-_ROUNDING = 0.00051  # seconds; Matroska rounds its timestamps to milliseconds
+ROUNDING = 0.00051  # seconds; Matroska rounds its timestamps to milliseconds
+_AVERAGING = (
+    Interpolation.AREA | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+)
+
+
+@dataclass(frozen=True)
+class ShownFrame:
+    """A decoded frame, on screen from ``start`` to ``end`` seconds."""
+
+    frame: av.VideoFrame
+    stream: av.VideoStream | None
+    start: float
+    end: float
+
+    def rgb(self) -> np.ndarray:
+        """Give a new array of what a player shows, (height, width, 3) of uint8."""
+        if self.stream is None:
+            return self.frame.to_ndarray().copy()
+        return _as_displayed(self.frame, self.stream)
+
+    def thumbnail(self, height: int, width: int) -> np.ndarray:
+        """Average the frame as it is stored down to (height, width, 3) of uint8."""
+        return self.frame.to_ndarray(
+            format="rgb24",
+            height=height,
+            width=width,
+            interpolation=_AVERAGING,
+            threads=1,
+        )
+
+
+class PendingTimes:
+    """Times that wait for their frames; true as long as any is left."""
+
+    def __init__(self, times: np.ndarray) -> None:
+        self.times = times
+        self._order = np.argsort(times)
+        self._n_served = 0
+
+    def __bool__(self) -> bool:
+        """Tell whether a time is left."""
+        return self._n_served < len(self.times)
+
+    def served_by(self, frame: ShownFrame) -> list[int]:
+        """Give the positions of the times that the next frame of a video serves."""
+        first = self._n_served
+        while self and self.times[self._order[self._n_served]] + ROUNDING < frame.end:
+            self._n_served += 1
+        return self._order[first : self._n_served].tolist()
 
 
 def read_frames(path: str | Path, times: ArrayLike) -> np.ndarray:
@@ -75,27 +126,46 @@ def iter_frames(
     path: Path, times: np.ndarray
 ) -> Iterator[tuple[list[int], np.ndarray]]:
     """Yield each needed frame once, with the positions in ``times`` that it serves."""
+    check_times(path, times)
+    pending = PendingTimes(times)
+    with open_frames(path) as frames:
+        for frame in frames:
+            if served := pending.served_by(frame):
+                yield served, frame.rgb()
+            if not pending:
+                return
+    raise too_short(path, frame.end, times.max())
+
+
+def check_times(path: Path, times: np.ndarray) -> float:
+    """Refuse times that are clearly outside a file, and give its duration."""
     if is_picture(path):
-        yield list(range(len(times))), read_picture(path)
-        return
+        return math.inf
     if not (times >= 0).all():
         raise ValueError(f"The video {path} has no frame at {times.min():g} s.")
-    pending = np.argsort(times)[::-1].tolist()
     end = video_duration(path)
-    if times.max() < end + 1:  # otherwise there is no need to decode
-        with _open(path) as (container, stream):
-            for frame, end in _frames_until(container, stream, path):
-                served = []
-                while pending and times[pending[-1]] + _ROUNDING < end:
-                    served.append(pending.pop())
-                if served:
-                    yield served, _as_displayed(frame, stream)
-                if not pending:
-                    return
-    raise ValueError(
+    if times.max() >= end + 1:  # nearer the end, only decoding can tell
+        raise too_short(path, end, times.max())
+    return end
+
+
+def too_short(path: Path, end: float, needed: float) -> ValueError:
+    """Make the error for a time past the end of a video."""
+    return ValueError(
         f"The video {path} is too short: it ends at {end:.3f} s, but the frame at "
-        f"{times.max():g} s is needed."
+        f"{needed:g} s is needed."
     )
+
+
+@contextmanager
+def open_frames(path: Path) -> Iterator[Iterator[ShownFrame]]:
+    """Stream a video's frames, or a picture as one frame that stays for ever."""
+    if is_picture(path):
+        picture = av.VideoFrame.from_ndarray(read_picture(path), format="rgb24")
+        yield iter([ShownFrame(picture, None, 0.0, math.inf)])
+    else:
+        with _open(path) as (container, stream):
+            yield _decode(container, stream, path)
 
 
 @contextmanager
@@ -106,7 +176,8 @@ def _open(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
             stream = container.streams.best("video")
             if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
                 raise ValueError(f"{path} holds no video that can be decoded.")
-            # By default FFmpeg paints over damage.
+            # By default FFmpeg paints over damage. Frame threads would be faster, but
+            # they let some of it through even so.
             stream.codec_context.options = {"err_detect": "explode"}
             yield container, stream
     except av.FFmpegError as error:
@@ -115,11 +186,10 @@ def _open(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
         ) from error
 
 
-def _frames_until(
+def _decode(
     container: InputContainer, stream: av.VideoStream, path: Path
-) -> Iterator[tuple[av.VideoFrame, float]]:
-    """Yield each frame with the time at which it leaves the screen."""
-    previous, start, time = None, 0.0, 0.0
+) -> Iterator[ShownFrame]:
+    previous, start, time, shown = None, 0.0, 0.0, 0.0
     for frame in container.decode(stream):
         # AVI stores no display times, and those that FFmpeg makes up are out of order.
         stamp = frame.dts if container.format.name == "avi" else frame.pts
@@ -130,13 +200,14 @@ def _frames_until(
         if previous is None:
             start = time
         else:
-            yield previous, time - start
+            yield ShownFrame(previous, stream, shown, time - start)
+            shown = max(shown, time - start)
         if frame.is_corrupt:
             raise ValueError(f"The video {path} is corrupt at {time - start:.3f} s.")
         previous = frame
     if previous is None:
         raise ValueError(f"The video {path} is corrupt: no frame can be decoded.")
-    yield previous, time - start + _length(previous, stream)
+    yield ShownFrame(previous, stream, shown, time - start + _length(previous, stream))
 
 
 def _length(item: av.Packet | av.VideoFrame, stream: av.VideoStream) -> float:

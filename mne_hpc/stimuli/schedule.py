@@ -6,10 +6,20 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ..files import file_digest
 from ..windows import Windows
 from .sources import is_picture, local_file, stimulus_onsets
 
 Frame = tuple[Path, float]
+
+
+def check_windows(X: object, step: object) -> None:
+    """Refuse input to a pipeline step that has not been cut into windows."""
+    if not isinstance(X, Windows):
+        raise TypeError(
+            f"{type(step).__name__} takes Windows, not {type(X).__name__}. Put a "
+            "WindowEpocher before it."
+        )
 
 
 def frames_on_screen(windows: Windows) -> list[list[Frame]]:
@@ -41,6 +51,15 @@ def group_by_file(epochs: list[list[Frame]]) -> dict[Path, list[float]]:
         for path, time in frames:
             times[path].add(time)
     return {path: sorted(seconds) for path, seconds in times.items()}
+
+
+def picture_changes(windows: Windows, row: int) -> np.ndarray:
+    """Mark the windows of an epoch whose picture is not the one listed before it."""
+    listed, n_windows = list(windows.metadata["stimulus"].iloc[row]), windows.shape[1]
+    # A cropped epoch's list still has the picture that preceded its first window.
+    shown = [listed[0], *listed][-n_windows - 1 :]
+    digests = np.array([file_digest(local_file(picture)) for picture in shown])
+    return digests[1:] != digests[:-1]
 
 
 def _pictures(pictures: list[str], positions: np.ndarray) -> list[Frame]:

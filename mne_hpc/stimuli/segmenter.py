@@ -1,7 +1,8 @@
 """The pipeline step that finds the people on screen, by any means."""
 
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -15,7 +16,7 @@ from ..preprocessing.stateless import StatelessTransformer
 from ..progress import progress
 from ..windows import Windows
 from .cache import MaskCache
-from .schedule import Frame, frames_on_screen, group_by_file
+from .schedule import Frame, check_windows, frames_on_screen, group_by_file
 
 _SPECK = 0.002  # share of the frame below which a patch gets no box
 
@@ -42,27 +43,10 @@ class BaseSegmenter(StatelessTransformer):
         Windows
             With ``masks`` of shape (n_epochs, n_windows, height, width), 0 or 1.
         """
-        if not isinstance(X, Windows):
-            raise TypeError(
-                f"{type(self).__name__} takes Windows, not {type(X).__name__}. Put a "
-                "WindowEpocher before it."
-            )
-        settings, epochs = self._settings(), frames_on_screen(X)
-        fingerprint, bank = self._fingerprint(), []
+        check_windows(X, self)
+        settings, epochs, bank = self._settings(), frames_on_screen(X), []
         rows: dict[Frame, int] = {}
-        with (
-            progress(None, "Segmenting", unit=" frames", delay=1) as bar,
-            tempfile.TemporaryDirectory() as scratch,
-        ):
-            # What cannot be told from a changed self is remembered for this call only.
-            folder = scratch if fingerprint is None else self.cache_dir
-            cache = MaskCache(folder, settings | {"fingerprint": fingerprint})
-
-            def segment(frame: np.ndarray) -> np.ndarray:
-                bar.update()
-                mask = self._probabilities(frame, self.mask_shape) > self.threshold
-                return fill_boxes(mask) if self.output == "boxes" else mask
-
+        with open_cache(self) as (cache, segment):
             for path, times in group_by_file(epochs).items():
                 bank.append(cache.masks(path, np.array(times), segment))
                 rows |= {(path, t): row for row, t in enumerate(times, len(rows))}
@@ -71,6 +55,7 @@ class BaseSegmenter(StatelessTransformer):
             mask_bank=np.concatenate(bank, dtype=np.float32),
             mask_index=np.array([[rows[frame] for frame in row] for row in epochs]),
             mask_settings=settings,
+            segmenter=self,
         )
 
     def segment(self, images: Iterable[np.ndarray]) -> list[np.ndarray]:
@@ -172,6 +157,28 @@ class Segmenter(BaseSegmenter):
                 f"{found.max(initial=0)}."
             )
         return resize(torch.from_numpy(found), shape).clamp(0, 1).numpy()
+
+
+@contextmanager
+def open_cache(
+    segmenter: BaseSegmenter,
+) -> Iterator[tuple[MaskCache, Callable[[np.ndarray], np.ndarray]]]:
+    """Give a segmenter's cache, and its function from an RGB frame to a mask."""
+    settings, fingerprint = segmenter._settings(), segmenter._fingerprint()
+    with (
+        progress(None, "Segmenting", unit=" frames", delay=1) as bar,
+        tempfile.TemporaryDirectory() as scratch,
+    ):
+
+        def segment(frame: np.ndarray) -> np.ndarray:
+            bar.update()
+            found = segmenter._probabilities(frame, segmenter.mask_shape)
+            mask = found > segmenter.threshold
+            return fill_boxes(mask) if segmenter.output == "boxes" else mask
+
+        # What cannot be told from a changed self is remembered for this call only.
+        folder = scratch if fingerprint is None else segmenter.cache_dir
+        yield MaskCache(folder, settings | {"fingerprint": fingerprint}), segment
 
 
 def resize(values: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
