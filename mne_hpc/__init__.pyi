@@ -13,6 +13,7 @@ from .preprocessing.annotations import epochs_from_raw as epochs_from_raw
 from .preprocessing.epocher import WindowEpocher as WindowEpocher
 from .stimuli.segmenter import Segmenter as Segmenter
 from .stimuli.vgg_segmenter import VGGSegmenter as VGGSegmenter
+from .stimuli.video_features import VideoFeatures as VideoFeatures
 from .windows import Windows as Windows
 
 __version__: str

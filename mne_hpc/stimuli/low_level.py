@@ -1,0 +1,116 @@
+"""Luminance, contrast, motion and cuts: measured at a file's rate, read at any."""
+
+import math
+from array import array
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from ..files import file_digest
+from .cache import cache_folder, lock, read_entry, write_entry
+from .frames import ROUNDING, ShownFrame
+
+LOW_LEVEL = ("luminance", "contrast", "motion", "cuts")
+LONGEST_STEP = 0.25  # seconds; a frame that stays longer is a standstill
+
+_THUMBNAIL = (90, 160)
+_GREY = np.array([0.2126, 0.7152, 0.0722], np.float32) / 255  # Rec. 709
+_CUT_CHANGE, _CUT_RATIO, _CUT_MEMORY = 0.06, 2.5, 0.15
+
+
+class Track:
+    """The measures of every frame of a file.
+
+    Parameters
+    ----------
+    table : ndarray, shape (n_frames, 5)
+        Each frame's start, end, luminance, contrast and change from the frame before.
+    """
+
+    def __init__(self, table: np.ndarray) -> None:
+        self.starts, self.ends, self.luminance, self.contrast, self.change = table.T
+
+    @cached_property
+    def cuts(self) -> np.ndarray:
+        """Mark the frames that differ far more than those just before them did."""
+        cuts = self.change > _CUT_CHANGE
+        recent = np.searchsorted(self.starts, self.starts - _CUT_MEMORY + ROUNDING)
+        for index in np.flatnonzero(cuts):
+            usual = self.change[recent[index] : index].max(initial=0)
+            cuts[index] = self.change[index] > _CUT_RATIO * usual
+        return cuts
+
+    def on_screen(self, times: np.ndarray) -> np.ndarray:
+        """Index the frames that are shown at these times."""
+        return np.searchsorted(self.starts, times + ROUNDING, "right") - 1
+
+    def sample(self, times: np.ndarray, stops: np.ndarray) -> dict[str, np.ndarray]:
+        """Give the low-level features of the intervals from ``times`` to ``stops``."""
+        shown, edges = self.on_screen(times), np.array([times, stops])
+        n_before = np.searchsorted(self.starts[self.cuts], edges - ROUNDING)
+        moved = self._moved_until(edges)
+        return {
+            "luminance": self.luminance[shown],
+            "contrast": self.contrast[shown],
+            "motion": (moved[1] - moved[0]) / (stops - times),
+            "cuts": n_before[1] - n_before[0],
+        }
+
+    def _moved_until(self, times: np.ndarray) -> np.ndarray:
+        """Integrate the speed, which each frame holds while it is on screen."""
+        steps = np.minimum(np.diff(self.starts), LONGEST_STEP)
+        speed = self.change / np.r_[1, np.maximum(steps, ROUNDING)]
+        # A cut is no motion: it carries on with the speed before it.
+        own = np.where(self.cuts, 0, np.arange(len(speed)))
+        speed = speed[np.maximum.accumulate(own)]
+        before = np.r_[0, np.cumsum(speed[:-1] * steps)]
+        shown = np.searchsorted(self.starts, times, "right") - 1
+        held = np.minimum(times - self.starts[shown], LONGEST_STEP)
+        return before[shown] + speed[shown] * held
+
+
+class TrackRecorder:
+    """A viewer that measures all frames, unless it is given their table."""
+
+    def __init__(self, table: np.ndarray | None = None) -> None:
+        self.until = math.inf if table is None else None
+        self._table = table
+        self._measures = array("d")
+        self._previous: np.ndarray | None = None
+
+    @property
+    def table(self) -> np.ndarray:
+        """The argument of a :class:`Track`."""
+        if self._table is None:
+            return np.reshape(self._measures, (-1, 5))
+        return self._table
+
+    def see(self, frame: ShownFrame) -> None:
+        """Measure the next frame."""
+        previous, stored = self._previous, (frame.frame.height, frame.frame.width)
+        # A stream may change its size on the way.
+        shape = map(min, _THUMBNAIL, stored) if previous is None else previous.shape[:2]
+        pixels = frame.thumbnail(*shape).astype(np.float32)
+        grey = pixels.reshape(-1, 3) @ _GREY
+        change = 0 if previous is None else abs(pixels - previous).mean() / 255
+        self._measures.extend([frame.start, frame.end, grey.mean(), grey.std(), change])
+        self._previous = pixels
+
+
+@contextmanager
+def record_track(path: Path, cache_dir: str | Path | None) -> Iterator[TrackRecorder]:
+    """Give a recorder to play the file to, and store what it has measured."""
+    folder = cache_folder(cache_dir, "features", {"thumbnail": _THUMBNAIL})
+    file = folder / file_digest(path)[:32] / "track.npz"
+    if (table := read_entry(file, "table")) is None:
+        with lock(file.parent):
+            # Whoever waited here finds the table of the process that went before.
+            if (table := read_entry(file, "table")) is None:
+                recorder = TrackRecorder()
+                yield recorder
+                write_entry(file, "table", recorder.table)
+                return
+    yield TrackRecorder(table)
