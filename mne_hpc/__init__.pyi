@@ -4,7 +4,7 @@ from . import models as models
 from . import stimuli as stimuli
 from . import viz as viz
 from .estimator.coder import HybridPredictiveCoder as HybridPredictiveCoder
-from .estimator.coder import SeenStimulusWarning as SeenStimulusWarning
+from .estimator.exposure import SeenStimulusWarning as SeenStimulusWarning
 from .estimator.ridge import RidgeDecoder as RidgeDecoder
 from .evaluation.procedure import evaluate as evaluate
 from .evaluation.result import Evaluation as Evaluation

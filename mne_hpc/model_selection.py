@@ -11,6 +11,7 @@ from sklearn.model_selection import BaseCrossValidator, GroupKFold, check_cv
 
 from .preprocessing.braindecode import is_braindecode
 from .preprocessing.cutting import join_metadata, list_epochs
+from .preprocessing.features import check_features
 from .preprocessing.masks import check_masks, digest_masks, name_by_masks
 from .stimuli.sources import identify_stimuli, is_picture, stimulus_onsets
 from .windows import Windows
@@ -110,7 +111,7 @@ class StimulusKFold(BaseCrossValidator):
         X : mne.Epochs | Windows | ndarray
             The epochs, or a list of one-epoch Epochs.
         y : array-like | None
-            If these are masks, they tell the videos apart where the metadata do not.
+            Masks or features tell the videos apart where the metadata do not.
         groups : None
             Ignored.
 
@@ -120,8 +121,9 @@ class StimulusKFold(BaseCrossValidator):
             Positions of epochs.
         """
         metadata = _metadata(X)
-        if np.ndim(y) == 4 and len(y) == len(metadata):
-            metadata = name_by_masks(metadata, digest_masks(check_masks(y)))
+        if np.ndim(y) in (3, 4) and len(y) == len(metadata):
+            checked = check_masks(y) if np.ndim(y) == 4 else check_features(y)
+            metadata = name_by_masks(metadata, digest_masks(checked))
         labels, unit = find_groups(metadata, self.n_splits)
         if labels.max() + 1 < self.n_splits:
             raise ValueError(
@@ -156,39 +158,84 @@ def split_with_groups(cv: Any, windows: Windows, labels: np.ndarray) -> list[Any
         return list(check_cv(cv).split(windows, groups=labels))
 
 
-def split_validation(
-    windows: Windows, train_split: Any, seed: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Choose the epochs to train on and those to validate on.
-
-    ``train_split`` is a share of the stimuli, a splitter or None.
-    """
+def usable_rows(windows: Windows) -> np.ndarray:
+    """List the epochs that have a valid window and a good channel."""
     rows = np.flatnonzero(windows.valid.any(1) & windows.good.any(1))
     if not len(rows):
         raise ValueError(
             "Nothing is left to train on: all windows or channels are bad."
         )
+    return rows
+
+
+class Holdout(NamedTuple):
+    """The epochs to train on and to validate on.
+
+    With a ``border``, they are the same epochs, and validation starts at that window.
+    """
+
+    train: np.ndarray
+    valid: np.ndarray
+    border: int | None = None
+
+
+def split_validation(
+    windows: Windows,
+    train_split: Any,
+    seed: int,
+    n_steps: int,
+    used: np.ndarray | None = None,
+    groups: Any = None,
+) -> Holdout:
+    """Choose what to validate on.
+
+    Parameters
+    ----------
+    windows : Windows
+    train_split : float | splitter | None
+        A share of the stimuli, or a splitter whose first split is taken.
+    seed : int
+    n_steps : int
+        Windows in a sequence.
+    used : ndarray of bool, shape (n_epochs,) | None
+        Epochs that were trained on before. Their stimuli are not held out.
+    groups : array-like, shape (n_epochs,) | None
+        For a splitter, in place of the stimuli.
+
+    Returns
+    -------
+    Holdout
+    """
+    rows = usable_rows(windows)
     if not train_split:
-        return rows, rows[:0]
+        return Holdout(rows, rows[:0])
     labels, unit = find_groups(windows.metadata)
+    spent = np.isin(labels, [] if used is None else labels[used])
     if hasattr(train_split, "split"):
-        train, valid = split_with_groups(train_split, windows, labels)[0]
+        groups = labels if groups is None else groups
+        train, valid = split_with_groups(train_split, windows, groups)[0]
         if unit == "stimuli" and np.isin(labels[valid], labels[train]).any():
             raise ValueError("train_split puts a stimulus on both sides. Give a share.")
-        return np.intersect1d(train, rows), np.intersect1d(valid, rows)
+        train, valid = np.append(train, valid[spent[valid]]), valid[~spent[valid]]
+        return Holdout(np.intersect1d(train, rows), np.intersect1d(valid, rows))
     if not (isinstance(train_split, float) and 0 < train_split < 1):
         raise ValueError(
             "train_split must be a share between 0 and 1, a scikit-learn splitter or "
             f"None, got {train_split!r}."
         )
-    groups = np.random.default_rng(seed).permutation(np.unique(labels[rows]))
-    if len(groups) < 2:
-        warnings.warn(
-            f"Too few {unit} to hold one out: training runs without validation or "
-            "early stopping.",
-            stacklevel=4,
-        )
-        return rows, rows[:0]
-    count = np.clip(round(train_split * len(groups)), 1, len(groups) - 1)
-    held_out = np.isin(labels[rows], groups[:count])
-    return rows[~held_out], rows[held_out]
+    units = np.random.default_rng(seed).permutation(np.unique(labels[rows]))
+    if len(units) > 1:
+        count = np.clip(round(train_split * len(units)), 1, len(units) - 1)
+        held_out = np.isin(labels[rows], units[~np.isin(units, labels[spent])][:count])
+        return Holdout(rows[~held_out], rows[held_out])
+    # One long viewing: its last sequences stand in for unseen stimuli.
+    border = int((1 - train_split) * windows.shape[1] / n_steps) * n_steps
+    halves = np.split(windows.valid[rows], [border], axis=1)
+    if not spent.any() and halves[0].any() and halves[1][:, 1:].any():
+        return Holdout(rows, rows, border)
+    warnings.warn(
+        f"Too few {unit} to hold one out: training runs without validation or early "
+        "stopping.",
+        stacklevel=4,
+    )
+    return Holdout(rows, rows[:0])

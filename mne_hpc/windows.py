@@ -44,6 +44,9 @@ class Windows:
         Frames of ``features`` a second.
     feature_names : list of str | None
         A name for each feature.
+    tail : ndarray of float32, shape (n_epochs, n_chans, n_times) | None
+        The samples after the last whole window, which only features use; NaN if they
+        are invalid.
     """
 
     data: np.ndarray
@@ -60,6 +63,7 @@ class Windows:
     features: np.ndarray | None = None
     fps: float | None = None
     feature_names: list[str] | None = None
+    tail: np.ndarray | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -72,6 +76,21 @@ class Windows:
         return self.starts[:, None] + self.window * np.arange(self.shape[1])
 
     @property
+    def rest(self) -> np.ndarray:
+        """The ``tail``, which is empty if there is none."""
+        return self.data[:, 0, :, :0] if self.tail is None else self.tail
+
+    @property
+    def duration(self) -> float:
+        """Seconds from the first window's start to the epochs' end."""
+        return self.shape[1] * self.window + self.rest.shape[-1] / self.info["sfreq"]
+
+    @property
+    def n_frames(self) -> int:
+        """The number of frames of ``features``, or 0."""
+        return 0 if self.features is None else self.features.shape[1]
+
+    @property
     def masks(self) -> np.ndarray | None:
         """Each window's mask, (n_epochs, n_windows, height, width), if known."""
         return None if self.mask_bank is None else self.mask_bank[self.mask_index]
@@ -79,6 +98,15 @@ class Windows:
     def hidden(self, n_steps: int) -> np.ndarray:
         """Mark the valid windows that are not cues, (n_epochs, n_windows)."""
         return self.valid & (np.arange(self.shape[1]) % n_steps > 0)
+
+    def valid_at(self, count: int, rate: float) -> np.ndarray:
+        """Mark the frames, at a rate in Hz, that start in valid signals.
+
+        The result has the shape (n_epochs, count).
+        """
+        valid = np.column_stack([self.valid, np.isfinite(self.rest).all((1, 2))])
+        windows = (np.arange(count) / rate / self.window + 1e-6).astype(int)
+        return valid[:, windows.clip(max=self.shape[1])]
 
     def mean_mask(self) -> np.ndarray:
         """Average the masks of the valid windows, to shape (height, width)."""
@@ -93,6 +121,7 @@ class Windows:
         return replace(
             self,
             data=self.data.take(channels, axis=2),
+            tail=self.rest[:, channels],
             good=self.good[:, channels],
             info=mne.pick_info(self.info, channels, verbose="error"),
         )
@@ -107,6 +136,7 @@ class Windows:
         return replace(
             self,
             data=self.data[rows],
+            tail=self.rest[rows],
             valid=self.valid[rows],
             good=self.good[rows],
             starts=self.starts[rows],

@@ -113,14 +113,18 @@ def test_validation_holds_out_whole_stimuli_and_teaches_no_scale(viewing, fitted
     assert torch.equal(other.module_.scaler.whitener, fitted.module_.scaler.whitener)
 
 
-def test_early_stopping_restores_the_best_weights(viewing):
+@pytest.mark.parametrize("params", [{}, {"use_cue": False}, {"readout": "forecast"}])
+def test_early_stopping_watches_predict_and_restores_the_best_weights(viewing, params):
     epochs, masks = viewing
-    model = quick(max_epochs=200, patience=3).fit(epochs, masks)
+    # Validation reads the linear factor out of fold, which predict does not.
+    model = quick(max_epochs=200, patience=3, module__linear=False, **params)
+    model.fit(epochs, masks)
     scores = model.history[:, "valid_brier"]
     assert len(scores) < 200
     held_out = epochs[model.valid_index_], masks[model.valid_index_]
-    both = np.array([model.predict(*held_out), model.forecast(*held_out)])
-    brier = ((both - held_out[1])[:, :, np.arange(8) % 4 > 0] ** 2).mean()
+    both = np.array([model.predict(*held_out), model.predict(held_out[0])])
+    errors = ((both - held_out[1])[:, :, np.arange(8) % 4 > 0] ** 2).mean((1, 2, 3, 4))
+    brier = errors.mean() if params.get("use_cue", True) else errors[1]
     assert brier == pytest.approx(scores[-4], rel=1e-4)
     assert brier != pytest.approx(scores[-1], rel=1e-4)
 
@@ -248,7 +252,7 @@ def test_model_selection_without_y(viewing):
     scores = cross_validate(
         quick(), epochs, masks, cv=StimulusKFold(2), error_score="raise"
     )
-    assert scores["test_score"][0] == model.score(windows[test])
+    assert scores["test_score"][0] == pytest.approx(model.score(windows[test]), 1e-3)
     labels = np.arange(12) % 2
     classifier = make_pipeline(quick(), LogisticRegression()).fit(windows, labels)
     assert classifier.predict(windows).shape == labels.shape

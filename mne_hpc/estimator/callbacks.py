@@ -1,98 +1,117 @@
-"""The skorch callbacks that run by default."""
+"""The skorch callbacks that run by default, and how a fit sets them."""
 
 import math
 from typing import Any
 
-import numpy as np
-from skorch.callbacks import Callback, LRScheduler
-from torch import Tensor
+from skorch.callbacks import (
+    Callback,
+    EarlyStopping,
+    EpochTimer,
+    LRScheduler,
+    PassthroughScoring,
+)
+from torch.optim.lr_scheduler import OneCycleLR
 
+from ..models.devices import reseed
 from ..progress import is_verbose, progress
+from .validation import ValidateProduct, error_name
+
+_TERMS = ("forecast", "corrected", "features", "signal", "kl", "latent")
 
 
-class OneCycle(Callback):
-    """Warm the learning rate up, then anneal it along a cosine.
+def default_callbacks(net: Any) -> list[tuple[str, Callback]]:
+    """List them. A user's own scheduler or early stopping replaces ours."""
+    given = [c[1] if isinstance(c, tuple | list) else c for c in net.callbacks or []]
+    kinds = [item if isinstance(item, type) else type(item) for item in given]
+    callbacks = [
+        ("epoch_timer", EpochTimer()),
+        ("train_loss", PassthroughScoring("train_loss", on_train=True)),
+        ("valid_loss", PassthroughScoring("valid_loss")),
+        *(
+            (
+                f"{side}_{term}",
+                PassthroughScoring(f"{side}_{term}", None, side == "train"),
+            )
+            for side in ("train", "valid")
+            for term in _TERMS
+        ),
+        ("passes", WatchPasses()),
+        ("product", ValidateProduct()),
+    ]
+    if net.recipe.one_cycle and not any(issubclass(k, LRScheduler) for k in kinds):
+        schedule = dict(pct_start=0.1, cycle_momentum=False, last_epoch=-1)
+        sizes = dict(max_lr=None, total_steps=None)
+        scheduler = LRScheduler(OneCycleLR, step_every="batch", **schedule, **sizes)
+        callbacks.append(("one_cycle", scheduler))
+    if not any(issubclass(kind, EarlyStopping) for kind in kinds):
+        callbacks.append(("patience", EarlyStopping(threshold=0)))
+    return callbacks
 
-    It stands aside when a user adds an ``LRScheduler``.
+
+def size_callbacks(
+    net: Any, n_passes: int, n_batches: int, validated: bool, prior: float
+) -> None:
+    """Tell the default callbacks what the coming fit is like."""
+    stops = validated and net.patience is not None
+    watched = "valid_loss" if net.recipe.watches_loss else error_name(net)
+    groups = net.optimizer_.param_groups
+    settings: dict[str, dict[str, Any]] = {
+        "passes": dict(end=len(net.history) + n_passes, total=n_passes),
+        "product": dict(prior=prior),
+        "one_cycle": dict(
+            max_lr=[group.get("max_lr", group["lr"]) for group in groups],
+            total_steps=max(n_passes * n_batches, 20),  # so that the rate can rise
+        ),
+        "patience": dict(
+            monitor=watched if stops else "train_loss",
+            patience=net.patience if stops else math.inf,
+            load_best=stops,
+        ),
+    }
+    for name, callback in net.callbacks_:
+        callback.set_params(**settings.get(name, {}))
+
+
+def stopped_early(net: Any) -> bool:
+    """Tell skorch's early stopping from Ctrl-C, which it imitates."""
+    return any(
+        isinstance(callback, EarlyStopping) and callback.misses_ == callback.patience
+        for _, callback in net.callbacks_
+    )
+
+
+class WatchPasses(Callback):
+    """Seed each pass, refuse one that diverged, and show a bar over them.
 
     Parameters
     ----------
-    warm_up : float
-        Share of the updates during which the rate rises.
+    end, total : int
+        The length of the history when the fit is over, and the passes of the fit.
     """
 
-    def __init__(self, warm_up: float = 0.1) -> None:
-        self.warm_up = warm_up
-
-    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
-        """Note the peak rates."""
-        others = any(isinstance(item, LRScheduler) for _, item in net.callbacks_)
-        self.active_ = net.recipe.one_cycle and not others
-        self.peaks_ = [group["lr"] for group in net.optimizer_.param_groups]
-
-    def on_batch_begin(self, net: Any, training: bool = False, **kwargs: Any) -> None:
-        """Set the rate of the coming update."""
-        if self.active_ and training:
-            batch = (len(net.history[-1]["batches"]) - 0.5) / net.n_batches_
-            done = (len(net.history) - 1 - net.first_epoch_ + batch) / net.n_epochs_
-            falling = max(0, done - self.warm_up) / (1 - self.warm_up)
-            rise = min(1, done / self.warm_up)
-            self._scale(net, rise * (1 + math.cos(math.pi * falling)) / 2)
-
-    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
-        """Put the peak rates back, for a checkpoint or a later ``partial_fit``."""
-        if self.active_:
-            self._scale(net, 1)
-
-    on_train_end = on_epoch_end
-
-    def _scale(self, net: Any, factor: float) -> None:
-        for group, peak in zip(net.optimizer_.param_groups, self.peaks_, strict=True):
-            group["lr"] = factor * peak
-
-
-class KeepBest(Callback):
-    """Keep the weights with the best validation score, and end with them."""
-
-    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
-        """Copy the weights if they are the best so far."""
-        if passes_since_best(net) == 0:
-            state: dict[str, Tensor] = net.network.state_dict()
-            net.best_weights_ = {name: value.clone() for name, value in state.items()}
-
-    def on_train_end(self, net: Any, **kwargs: Any) -> None:
-        """Restore them."""
-        if net.best_weights_:
-            net.network.load_state_dict(net.best_weights_)
-        net.best_weights_ = {}
-
-
-def passes_since_best(net: Any) -> int | None:
-    """Count the passes since the best score; None if there is no early stopping."""
-    name = net.recipe.monitor
-    scores = [row[name] for row in net.history[net.first_epoch_ :] if name in row]
-    if net.patience is None or not scores:
-        return None
-    return len(scores) - 1 - int(np.argmin(scores))
-
-
-class ShowProgress(Callback):
-    """Show a bar over the passes."""
+    def __init__(self, end: int = 0, total: int = 0) -> None:
+        self.end = end
+        self.total = total
 
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
         """Open the bar."""
         show = is_verbose() if net.verbose is None else bool(net.verbose)
-        done = len(net.history) - net.first_epoch_
-        self.bar_ = progress(None, "Training", show, total=net.n_epochs_, initial=done)
+        self.bar_ = progress(None, "Training", show, total=self.total)
+
+    def on_epoch_begin(self, net: Any, **kwargs: Any) -> None:
+        """Seed the pass by its number, so that a resumed fit draws the same."""
+        reseed(net.seed_ + len(net.history), net.device)
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
-        """Advance the bar."""
+        """Check the loss, and advance the bar."""
         row = net.history[-1]
-        shown = {
-            name: row[name] for name in ("train_loss", "valid_brier") if name in row
-        }
-        self.bar_.set_postfix(shown, refresh=False)
-        self.bar_.update()
+        losses = {n: row[n] for n in ("train_loss", "valid_loss") if n in row}
+        if not all(map(math.isfinite, losses.values())):
+            raise FloatingPointError(
+                f"The loss diverged in pass {len(net.history)} of training. Lower lr."
+            )
+        self.bar_.set_postfix(losses, refresh=False)
+        self.bar_.update(self.total - self.end + len(net.history) - self.bar_.n)
 
     def on_train_end(self, net: Any, **kwargs: Any) -> None:
         """Close the bar."""
@@ -100,4 +119,4 @@ class ShowProgress(Callback):
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the bar, which holds a stream."""
-        return {}
+        return self.get_params()

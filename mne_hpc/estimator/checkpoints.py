@@ -1,101 +1,144 @@
 """Let a fit that was killed go on where it stopped."""
 
-import hashlib
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import joblib
 import numpy as np
+import pandas as pd
 import torch
 from sklearn.base import clone
+from skorch.callbacks import Callback, LRScheduler
 from skorch.history import History
 from torch import Tensor
 
-from ..model_selection import find_groups
 from ..windows import Windows
-from .inputs import InputSpec
-from .storage import brief_history, read_file, to_json, write_file
+from .fitted import PREFIX
+from .format1 import find_checkpoint
+from .identity import name_fit
+from .storage import brief_history, read_file, write_file
 
-# These change neither the data nor what a training step computes.
-_INCIDENTAL = {"checkpoint_dir", "device", "readout", "resident", "use_cue", "verbose"}
 
-
-class Checkpoint:
+class Checkpoint(Callback):
     """The file that belongs to one fit, named by a hash of its data and settings.
 
-    Each pass seeds its own random numbers, and the schedule and the early stopping
-    follow from the history, so none of them needs storing.
+    It is the last callback, so it finds the others' state as they leave it. The linear
+    factor is not stored, but solved again.
 
     Parameters
     ----------
-    net : SequenceTrainer
+    net : HybridPredictiveCoder
         The estimator, with a ``checkpoint_dir``.
     windows : Windows
         Its training data.
-    n_epochs : int
+    n_passes : int
         The length of the fit.
+    groups : array-like | None
+        What was given to ``fit`` for the splitter.
     """
 
-    def __init__(self, net: Any, windows: Windows, n_epochs: int) -> None:
-        spec = InputSpec.of(windows)
-        params = clone(net).changed_params() | {"max_epochs": n_epochs}
-        settings = {n: _spell(params[n]) for n in sorted(params.keys() - _INCIDENTAL)}
-        digest = hashlib.sha256(to_json([settings, asdict(spec)]).encode())
-        labels = find_groups(windows.metadata).labels, spec.subject_rows(windows)
-        masks = windows.mask_bank, windows.mask_index
-        for array in (windows.data, windows.valid, windows.good, *masks, *labels):
-            digest.update(repr(np.shape(array)).encode())  # type: ignore[arg-type]
-            digest.update(np.ascontiguousarray(array).data)
+    def __init__(self, net: Any, windows: Windows, n_passes: int, groups: Any) -> None:
         folder = Path(net.checkpoint_dir).expanduser()
         folder.mkdir(parents=True, exist_ok=True)
-        self.path = folder / f"{digest.hexdigest()[:32]}.safetensors"
-        self.stored = read_file(self.path, "checkpoint") if self.path.exists() else None
+        params = clone(net).changed_params() | {"max_epochs": n_passes}
+        codes = pd.factorize(np.ravel([] if groups is None else groups))[0]
+        self.path = folder / f"{name_fit(params, windows, codes)}.safetensors"
+        self.stored_: dict[str, Any] = {}
+        if self.path.exists():
+            self.stored_, self.tensors_ = read_file(self.path, "checkpoint")
+        elif old := find_checkpoint(folder, params, windows, net.patience):
+            self.stored_, self.tensors_ = old
 
-    def seed(self, default: int) -> int:
-        """Give the seed of the fit that is to go on, or else the default."""
-        return self.stored[0]["seed"] if self.stored else default
+    def passes_left(self, n_passes: int) -> int:
+        """Count the passes that remain."""
+        done = len(self.stored_.get("history", []))
+        return 0 if self.stored_.get("finished") else max(0, n_passes - done)
 
-    def save(self, net: Any) -> None:
-        """Write the state after a pass, atomically."""
-        optimizer = net.optimizer_.state_dict()
-        parts = {"network": net.network.state_dict(), "best": net.best_weights_}
-        parts |= {f"optimizer{k}": state for k, state in optimizer["state"].items()}
-        tensors = {
-            f"{part}/{name}": torch.as_tensor(value)
-            for part, state in parts.items()
-            for name, value in state.items()
+    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
+        """Put the stored state, if there is one, into the freshly initialised net."""
+        if not (stored := self.stored_):
+            return
+        weights = {
+            name.removeprefix("network/"): value
+            for name, value in self.tensors_.items()
+            if name.startswith("network/")
         }
+        net.network.load_state_dict(weights)
+        net.history = History(stored["history"])
+        state = net.optimizer_.state_dict()
+        moments = _from_plain(stored["moments"], self.tensors_)
+        state["state"] = {int(index): moment for index, moment in moments.items()}
+        state["param_groups"] = stored["groups"] or state["param_groups"]
+        net.optimizer_.load_state_dict(state)
+        for name, callback in net.callbacks_:
+            attributes = _from_plain(stored["callbacks"].get(name, {}), self.tensors_)
+            if schedule := attributes.pop("lr_scheduler_", None):
+                callback.lr_scheduler_.load_state_dict(schedule)
+            vars(callback).update(attributes)
+
+    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+        """Write the state after a pass."""
+        self._save(net, finished=False)
+
+    def on_train_end(self, net: Any, **kwargs: Any) -> None:
+        """Write the weights that the fit ends with."""
+        if not net.interrupted_ and not self.stored_.get("finished"):
+            self._save(net, finished=True)
+
+    def _save(self, net: Any, finished: bool) -> None:
+        tensors: dict[str, Tensor] = {}
+        _to_plain(net.network.state_dict(), "network", tensors)
+        callbacks: dict[str, dict[str, Any]] = {}
+        for name, callback in [] if finished else net.callbacks_[:-1]:
+            state = {n: value for n, value in vars(callback).items() if n.endswith("_")}
+            if isinstance(callback, LRScheduler):
+                state["lr_scheduler_"] = callback.lr_scheduler_.state_dict()
+            callbacks[name] = {}
+            for attribute, value in state.items():
+                try:
+                    plain = _to_plain(value, f"callbacks/{name}/{attribute}", tensors)
+                except TypeError:  # an object, such as a bar, that a new fit makes anew
+                    continue
+                callbacks[name][attribute] = plain
+        optimizer = net.optimizer_.state_dict()
         description = {
             "seed": net.seed_,
-            "groups": optimizer["param_groups"],
+            "linear": net.linear_ is not None,
+            "finished": finished,
             "history": brief_history(net.history),
+            "groups": optimizer["param_groups"],
+            "moments": _to_plain(optimizer["state"], "optimizer", tensors),
+            "callbacks": callbacks,
         }
         write_file(self.path, "checkpoint", description, tensors)
 
-    def restore(self, net: Any) -> None:
-        """Put the stored state, if there is one, into a freshly initialised net."""
-        if self.stored is None:
-            return
-        description, tensors = self.stored
-        parts: dict[str, dict[str, Tensor]] = {"best": {}}
-        for key, value in tensors.items():
-            part, name = key.split("/", 1)
-            parts.setdefault(part, {})[name] = value
-        net.network.load_state_dict(parts.pop("network"))
-        net.best_weights_ = parts.pop("best")
-        state = {int(part.removeprefix("optimizer")): parts[part] for part in parts}
-        net.optimizer_.load_state_dict(
-            {"state": state, "param_groups": description["groups"]}
-        )
-        net.history = History(description["history"])
+
+def _to_plain(value: Any, path: str, tensors: dict[str, Tensor]) -> Any:
+    """Make JSON of nested state, moving its tensors to ``tensors``."""
+    if torch.is_tensor(value):
+        tensors[path] = value
+        return {"tensor": path}
+    if isinstance(value, dict):
+        items = [
+            [key, _to_plain(item, f"{path}/{key}", tensors)]
+            for key, item in value.items()
+            if not str(key).startswith(PREFIX)
+        ]
+        return {"items": items}
+    if isinstance(value, list | tuple):
+        return [_to_plain(item, f"{path}/{k}", tensors) for k, item in enumerate(value)]
+    if value is None or np.isscalar(value):
+        return value
+    raise TypeError(f"{type(value).__name__} cannot be stored.")
 
 
-def _spell(value: Any) -> str:
-    try:
-        return to_json(value)
-    except TypeError:
-        if isinstance(value, torch.nn.Module):
-            weights = [tensor.cpu().numpy() for tensor in value.state_dict().values()]
-            value = repr(value), weights
-        return joblib.hash(value)
+def _from_plain(value: Any, tensors: dict[str, Tensor]) -> Any:
+    match value:
+        case {"tensor": str(path)}:
+            return tensors[path]
+        case {"items": list(items)}:
+            return {key: _from_plain(item, tensors) for key, item in items}
+        case dict():
+            return {key: _from_plain(item, tensors) for key, item in value.items()}
+        case list():
+            return [_from_plain(item, tensors) for item in value]
+    return value

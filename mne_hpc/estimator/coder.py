@@ -1,39 +1,72 @@
 """The estimator that users fit."""
 
-import warnings
-from collections.abc import Callable
+import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import mne
 import numpy as np
 import torch
+from scipy.special import expit
+from sklearn.base import TransformerMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_random_state
+from skorch import NeuralNet
+from skorch.exceptions import NotInitializedError
 from skorch.utils import to_tensor
 from torch import Tensor
 
+from ..linear.factor import LinearFactor, Reading
+from ..linear.fitting import fit_factor, update_factor
+from ..model_selection import Holdout, find_groups, split_validation
+from ..models.devices import resolve_device, seeded, send
 from ..models.external import Encoder
-from ..models.network import HybridPredictiveNet
+from ..models.network import HybridPredictiveNet, Rollout
 from ..models.objective import Objective
-from ..stimuli.sources import identify_stimuli
 from ..windows import Windows
-from .inputs import require_masks
+from .callbacks import default_callbacks, size_callbacks, stopped_early
+from .checkpoints import Checkpoint
+from .exposure import Exposure
+from .fitted import PREFIX, Fitted
+from .inputs import (
+    InputSpec,
+    check_units,
+    read_training_data,
+    require_features,
+    require_masks,
+)
+from .preparation import carry_over, learn_scaling, network_sizes, split_sequences
+from .readouts import belief, run
+from .recipes import RECIPES, Recipe
+from .responses import evoked_response, expected_signals
 from .saving import load_model, save_model
+from .scores import feature_skill, mask_evidence, mask_skill, scored_frames
 from .sequences import SequenceLoader, Sequences
-from .training import SequenceTrainer
+from .validation import prior_share
 
-_PREDICTION_BATCH = 64
-_UNIT_MISMATCH = 300
+_PARTS = {
+    "module": HybridPredictiveNet,
+    "criterion": Objective,
+    "iterator_train": SequenceLoader,
+    "iterator_valid": SequenceLoader,
+}
+_SHAPING = ("module", "encoder", "objective", "use_signals", "follow_gain", "compile")
+_FEATURES_BESIDE_MASKS = 0.2  # their weight in the loss
 
 
-class SeenStimulusWarning(UserWarning):
-    """A model was scored on a stimulus that it met in training."""
+class _NotFitted(NotInitializedError, NotFittedError):
+    """Caught by users of skorch and of scikit-learn alike."""
 
 
-class HybridPredictiveCoder(SequenceTrainer):
-    """Predict where people are on screen from a cue and a viewer's signals.
+class HybridPredictiveCoder(TransformerMixin, NeuralNet):
+    """Decode and forecast what is on screen from a viewer's signals.
 
-    A multi-view variational autoencoder of signals and masks, with a PredNet over its
-    latents (Ofner & Stober, 2018). Each epoch is laid out as sequences of ``n_steps``
-    windows. A sequence's first mask is its cue; the others are hidden.
+    A multi-view variational autoencoder of signals, masks and features, with a PredNet
+    over its latents (Ofner & Stober, 2018) and a closed-form linear model as one of its
+    factors. Each epoch is laid out as sequences of ``n_steps`` windows. A sequence's
+    first mask is its cue, or without masks its first window's features; the other
+    windows are hidden.
 
     Parameters
     ----------
@@ -41,19 +74,24 @@ class HybridPredictiveCoder(SequenceTrainer):
         Windows in a sequence.
     objective : "balanced" | "paper"
         ``"paper"`` is the loss as published, which tends to ignore the signals. It has
-        no corrected readout, so ``predict`` then gives the forecast.
+        no linear factor and no corrected readout, so ``predict`` gives the forecast.
     encoder : type | callable | torch.nn.Module | None
         A Braindecode model to encode each window's signals with, in place of the
         built-in encoder: its class, a :func:`functools.partial` of it, or an instance,
         which is copied.
     readout : "corrected" | "forecast"
-        What :meth:`predict` and :meth:`score` use. Changing it needs no refit.
+        What :meth:`predict`, :meth:`score` and early stopping use. Changing it needs
+        no refit.
     use_cue : bool
-        Whether predictions read the cues. Changing it needs no refit.
+        Whether predictions and early stopping read the cues. Changing it needs no
+        refit.
     use_signals : bool
         If false, the model is trained and run without the signals, as a control.
+    follow_gain : bool
+        Whether EEG and MEG are divided by their overall amplitude in each epoch so far.
+        Turn it off if that amplitude is what you want to decode.
     max_epochs : int
-        Most passes over the data.
+        Most passes over the data. Small data are repeated to twelve batches a pass.
     patience : int | None
         Passes without a better validation score before training stops. The best
         weights come back in either case. None trains to the end and keeps the last.
@@ -62,13 +100,12 @@ class HybridPredictiveCoder(SequenceTrainer):
         first split is used.
     lr : float | None
         Peak learning rate. Default: the objective's.
-    batch_size : int | None
-        Sequences in a training batch. Default: from 16 to 32, as the data allow, and
-        the default objective's learning rate grows with it.
+    batch_size : int
+        Sequences in a training batch.
     optimizer : type | None
         A PyTorch optimiser. Default: AdamW, or Adam for the paper's objective.
     callbacks : list | None
-        skorch callbacks.
+        skorch callbacks. An ``LRScheduler`` or ``EarlyStopping`` replaces the default.
     device : str
         A PyTorch device, or ``"auto"`` for CUDA where there is one.
     resident : bool
@@ -92,14 +129,27 @@ class HybridPredictiveCoder(SequenceTrainer):
     module_ : HybridPredictiveNet
         The network.
     history : skorch.history.History
-        For each pass, the loss and each of its terms.
+        For each pass, the loss, each of its terms, and what early stopping watches:
+        ``valid_brier``, or without masks ``valid_mse``.
     spec_ : InputSpec
-        The channels, rate, window and mask settings that the model accepts.
-    mean_mask_ : ndarray, shape (height, width)
+        The channels, rate, window, masks and features that the model accepts.
+    mean_mask_ : ndarray, shape (height, width) | None
         The mean of the masks given to ``fit``.
     train_index_, valid_index_ : ndarray of int
-        The epochs that were trained on and validated on.
+        The epochs that were trained on and validated on. The linear factor uses both.
     """
+
+    spec_: InputSpec
+    seed_: int
+    architecture_: dict[str, Any]
+    linear_: LinearFactor | None
+    mean_mask_: np.ndarray | None
+    exposure_: Exposure
+    state_: Literal["empty", "unfinished", "fitted"] = "empty"
+    callbacks_: list[tuple[str, Any]]
+    history: Any
+    batch_size: int
+    n_windows_out_ = 0
 
     def __init__(
         self,
@@ -110,11 +160,12 @@ class HybridPredictiveCoder(SequenceTrainer):
         readout: Literal["corrected", "forecast"] = "corrected",
         use_cue: bool = True,
         use_signals: bool = True,
-        max_epochs: int = 25,
+        follow_gain: bool = True,
+        max_epochs: int = 16,
         patience: int | None = 12,
         train_split: Any = 0.1,
         lr: float | None = None,
-        batch_size: int | None = None,
+        batch_size: int = 24,
         optimizer: type[torch.optim.Optimizer] | None = None,
         callbacks: list[Any] | None = None,
         device: str = "auto",
@@ -138,52 +189,284 @@ class HybridPredictiveCoder(SequenceTrainer):
         )
         self.n_steps = n_steps
         self.objective = objective
-        self.encoder = encoder
+        self.__dict__["encoder"] = encoder  # skorch would take a network for a part
         self.readout = readout
         self.use_cue = use_cue
         self.use_signals = use_signals
+        self.follow_gain = follow_gain
         self.patience = patience
         self.resident = resident
         self.mixed_precision = mixed_precision
         self.checkpoint_dir = checkpoint_dir
         self.random_state = random_state
 
+    # Fitting
+
+    def fit(
+        self, X: Any, y: Any = None, *, epochs: int | None = None, groups: Any = None
+    ) -> Self:
+        """Solve the linear factor, then train the network.
+
+        Parameters
+        ----------
+        X : Windows | mne.Epochs | list of mne.Epochs | ndarray
+            Windows from a pipeline, Epochs, or with masks (n_epochs, n_chans, n_times).
+        y : array-like | None
+            What ``X`` lacks of masks or features. Masks have the shape (n_epochs,
+            n_windows, height, width), as bool, 0-1 or 0/255. Features have the shape
+            (n_epochs, n_frames, n_features), with NaN where they are unknown. Either
+            divide each epoch evenly from its time 0 on.
+        epochs : int | None
+            Overrides ``max_epochs``.
+        groups : array-like, shape (n_epochs,) | None
+            What a splitter in ``train_split`` gets, in place of the stimuli.
+
+        Returns
+        -------
+        self
+        """
+        if self.warm_start and self._has_weights():
+            return self.partial_fit(X, y, epochs=epochs, groups=groups)
+        self._check_settings()
+        windows, n_passes = read_training_data(X, y), epochs or self.max_epochs
+        checkpoint, stored = None, {}
+        if self.checkpoint_dir is not None:
+            checkpoint = Checkpoint(self, windows, n_passes, groups)
+            stored = checkpoint.stored_
+        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        seed = stored.get("seed", seed)
+        holdout = split_validation(
+            windows, self.train_split, seed, self.n_steps, groups=groups
+        )
+        spec, factor, reading = InputSpec.of(windows), None, None
+        if stored.get("linear", True):
+            factor, reading = fit_factor(
+                windows,
+                spec.subject_rows(windows),
+                find_groups(windows.metadata).labels,
+                self.n_steps,
+                self.use_signals,
+                self.follow_gain,
+            )
+        mean = None if spec.mask_shape is None else windows.mean_mask()
+        self._build(Fitted(spec, seed, {}, factor, mean, Exposure(), *holdout[:2]))
+        data = self._split(windows, reading, holdout)
+        with seeded(seed, self.device):
+            learn_scaling(self.network, data[0], range(len(spec.subjects) + 1))
+        if mean is not None:
+            start = torch.from_numpy(mean).mean().logit(eps=0.01)
+            self.network.final_layer.bias.data.fill_(start)
+        if self.network.product is not None:
+            self.network.product.shares.fill_(prior_share(windows.valid.sum()))
+        return self._train(data, holdout, n_passes, checkpoint)
+
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any = None,
+        classes: None = None,
+        *,
+        epochs: int | None = None,
+        groups: Any = None,
+    ) -> Self:
+        """Train further, on input as in :meth:`fit`.
+
+        New subjects get layers and linear models of their own. A known subject keeps
+        their scaling, and their linear models unless they have as many windows here as
+        those were solved on. Validation uses only stimuli that were never trained on.
+        """
+        if not self._has_weights():
+            return self.fit(X, y, epochs=epochs, groups=groups)
+        self._check_settings()
+        windows = self.spec_.read(X, y)
+        if self.spec_.mask_shape:
+            require_masks(windows)
+        if self.spec_.n_features:
+            require_features(windows)
+        used = self.exposure_.was_trained_on(windows)
+        holdout = split_validation(
+            windows, self.train_split, self.seed_, self.n_steps, used, groups
+        )
+        old, spec, reading = self.spec_, self.spec_.with_subjects_of(windows), None
+        subjects = spec.subject_rows(windows)
+        new = range(max(len(old.subjects), 1) + 1, len(spec.subjects) + 1)
+        self._check_units(windows[subjects < new.start])
+        if self.linear_ is not None:
+            labels = find_groups(windows.metadata).labels
+            reading = update_factor(
+                self.linear_, windows, subjects, labels, self.n_steps, self.use_signals
+            )
+        if new:
+            weights = self.network.state_dict()
+            self._build(replace(Fitted.of(self), spec=spec), self.history)
+            carry_over(weights, self.network)
+        data = self._split(windows, reading, holdout)
+        with seeded(self.seed_, self.device):
+            learn_scaling(self.network, data[0], new)
+        return self._train(data, holdout, epochs or self.max_epochs, None)
+
+    def _build(self, fitted: Fitted, history: Any = None) -> None:
+        """Initialise skorch's parts for what was fitted."""
+        fitted.give_to(self)
+        self.initialized_, self.history = False, None
+        with seeded(fitted.seed, self.device):
+            self.initialize()
+        self.architecture_, self.history = (
+            self.network.architecture,
+            history or self.history,
+        )
+
+    def _split(
+        self, windows: Windows, reading: Reading | None, holdout: Holdout
+    ) -> tuple[Sequences, Sequences | None]:
+        every = self._sequences(windows, reading, use_cue=True)
+        size = self.get_params_for("iterator_train").get("batch_size", self.batch_size)
+        return split_sequences(
+            every, holdout, size, self.device if self.resident else None
+        )
+
+    def _train(
+        self,
+        data: tuple[Sequences, Sequences | None],
+        holdout: Holdout,
+        n_passes: int,
+        checkpoint: Checkpoint | None,
+    ) -> Self:
+        """Hand over to skorch."""
+        windows, first = data[0].windows, not self.history
+        self.train_index_, self.valid_index_ = holdout.train, holdout.valid
+        self.exposure_ = self.exposure_.after(windows, holdout.train)
+        self.network.companions.tensors = Fitted.of(self).to_tensors()
+        size_callbacks(
+            self,
+            n_passes,
+            n_batches=len(self.get_iterator(data[0], training=True)),
+            validated=data[1] is not None,
+            prior=prior_share(windows.valid.sum()),
+        )
+        usual, self.state_, self.interrupted_ = self.callbacks_, "fitted", False
+        # Our early stopping comes last, so that a user's callbacks see every pass.
+        self.callbacks_ = sorted(usual, key=lambda item: item[0] == "patience")
+        if checkpoint is not None:
+            self.callbacks_.append(("checkpoint_dir", checkpoint))
+            n_passes = checkpoint.passes_left(n_passes)
+        try:
+            with seeded(self.seed_, self.device):
+                super().partial_fit(data, epochs=n_passes)
+            if self.interrupted_:
+                raise KeyboardInterrupt
+        except BaseException as error:
+            if isinstance(error, FloatingPointError):
+                self.state_ = "empty"
+            elif first:
+                self.state_ = "unfinished"
+            raise
+        finally:
+            self.callbacks_ = usual
+        self.module_.eval()
+        return self
+
+    # Predicting
+
     def predict(self, X: Any, masks: Any = None) -> np.ndarray:
-        """Predict each mask: its forecast, corrected by the window's own signals.
+        """Decode the masks, or in a model without masks the features.
+
+        A mask is its forecast, corrected by the window's own signals. Features come
+        from the signals alone, up to about 0.5 s after each frame.
 
         Parameters
         ----------
         X : Windows | mne.Epochs | list of mne.Epochs | ndarray
             As in :meth:`fit`. Channels are matched by name.
-        masks : array-like, shape (n_epochs, n_windows, height, width) | None
-            Masks, unless ``X`` has them. Only the cues are read. With no masks at all,
-            the signals alone are decoded.
+        masks : array-like | None
+            As ``y`` in :meth:`fit`. Only the cues are read. With none at all, the
+            signals alone are decoded.
 
         Returns
         -------
-        ndarray of float32, shape (n_epochs, n_windows, height, width)
-            Each pixel's probability of showing a person.
+        ndarray
+            Each pixel's probability of showing a person, (n_epochs, n_windows, height,
+            width); or the features in their own units, (n_epochs, n_frames,
+            n_features).
         """
-        return self._masks(self._read(X, masks, self.n_steps), self.readout)
+        data = self._read(X, masks, self.n_steps)
+        return self._predict(data, ahead=self.readout == "forecast")
 
     def predict_proba(self, X: Any, masks: Any = None) -> np.ndarray:
-        """Do the same as :meth:`predict`, which returns probabilities."""
+        """Do the same as :meth:`predict`, which gives masks as probabilities."""
         return self.predict(X, masks)
 
     def forecast(self, X: Any, masks: Any = None) -> np.ndarray:
-        """Predict each hidden mask from the cue and the signals of earlier windows.
+        """Predict each hidden window from the cue and the signals of earlier windows.
 
         Parameters
         ----------
         X, masks
-            As in :meth:`predict`.
+            As in :meth:`predict`. A cue of features is the first window's.
 
         Returns
         -------
-        ndarray of float32, shape (n_epochs, n_windows, height, width)
-            Probabilities. A sequence's first step is a reconstruction, not a forecast.
+        ndarray
+            As in :meth:`predict`. A sequence's first step is a reconstruction, not a
+            forecast.
         """
-        return self._masks(self._read(X, masks, self.n_steps), "forecast")
+        return self._predict(self._read(X, masks, self.n_steps), ahead=True)
+
+    def predict_features(self, X: Any) -> np.ndarray:
+        """Decode the features from the signals alone, also in a model with masks.
+
+        Parameters
+        ----------
+        X : Windows | mne.Epochs | list of mne.Epochs | ndarray
+            As in :meth:`fit`.
+
+        Returns
+        -------
+        ndarray, shape (n_epochs, n_frames, n_features)
+            In the features' own units.
+        """
+        data = self._read(X)
+        self.spec_.check_has_features()
+        return self._features(data, ahead=False)
+
+    def predict_signals(self, X: Any, y: Any = None) -> np.ndarray:
+        """Give the signals that are expected from the features alone.
+
+        They are the linear factor's responses to each feature's level and to its
+        absolute change, added up.
+
+        Parameters
+        ----------
+        X : Windows | mne.Epochs | list of mne.Epochs | ndarray
+            Gives the subjects, the channels and the length. Its values are not used.
+        y : array-like, shape (n_epochs, n_frames, n_features) | None
+            The features, unless ``X`` has them.
+
+        Returns
+        -------
+        ndarray, shape (n_epochs, n_chans, n_times)
+            From time 0 on, in the units and the channel order of ``X``.
+        """
+        signals = expected_signals(self._factor(), self.spec_, self.spec_.read(X, y))
+        return signals[:, self.spec_.channel_order(X)]
+
+    def response(self, feature: int | str = 0, subject: Any = None) -> mne.Evoked:
+        """Give the temporal response function of a feature.
+
+        Parameters
+        ----------
+        feature : int | str
+            Its position, or its name if :class:`VideoFeatures` made it.
+        subject : int | str | None
+            As in the metadata. Default: the mean of all subjects.
+
+        Returns
+        -------
+        mne.Evoked
+            From -0.1 to 0.6 s, in the signals' units: the response to a rise by one
+            unit that lasts one sample, with the other features held still.
+        """
+        return evoked_response(self._factor(), self.spec_, feature, subject)
 
     def reconstruct(self, X: Any) -> np.ndarray:
         """Decode each window's signals from its own latents.
@@ -199,15 +482,13 @@ class HybridPredictiveCoder(SequenceTrainer):
             In the units and the channel order of ``X``.
         """
 
-        def decode(batch: dict[str, Tensor]) -> Tensor:
-            scaled = self.module_.signal_decoder(self._encode(batch))
-            return self.module_.scaler.invert(scaled, batch["subjects"])
+        def decode(x: dict[str, Tensor]) -> list[Tensor]:
+            scaled = self.network.signal_decoder(*self._encode(x))
+            return [self.network.scaler.invert(scaled, x["subjects"], x.get("gains"))]
 
-        decoded = self._run(self._read(X), decode)
-        info = getattr(X[0] if isinstance(X, list | tuple) else X, "info", None)
-        own = self.spec_.ch_names
-        names = own if info is None else info.ch_names
-        return decoded[:, :, [own.index(name) for name in names if name in own]]
+        data = self._read(X)
+        decoded = run(self, data, decode)[0][:, : data.windows.shape[1]]
+        return decoded[:, :, self.spec_.channel_order(X)]
 
     def transform(self, X: Any) -> np.ndarray:
         """Give the latents, from the signals alone.
@@ -222,8 +503,16 @@ class HybridPredictiveCoder(SequenceTrainer):
         ndarray of float32, shape (n_epochs, n_windows * n_latents)
             The posterior means, window after window; zero for invalid windows.
         """
-        latents = self._run(self._read(X), self._encode)
+        data = self._read(X)
+        latents = run(self, data, self._encode)[0][:, : data.windows.shape[1]]
+        self.n_windows_out_ = latents.shape[1]
         return latents.reshape(len(latents), -1)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Name the columns of the latest :meth:`transform`, for ``set_output``."""
+        self.check_is_fitted()
+        shape = self.n_windows_out_, math.prod(self.network.latent_shape)
+        return np.array([f"window{w}_latent{k}" for w, k in np.ndindex(shape)], object)
 
     def encode_masks(self, X: Any, masks: Any = None) -> np.ndarray:
         """Give the latents from the masks alone, to compare with :meth:`transform`.
@@ -237,10 +526,11 @@ class HybridPredictiveCoder(SequenceTrainer):
         -------
         ndarray of float32, shape (n_epochs, n_windows * n_latents)
         """
-        windows = require_masks(self._read(X, masks))
+        self.check_is_fitted()
+        windows = require_masks(self.spec_.read(X, masks))
         with torch.no_grad():
             latents = [
-                self.module_.encode_masks(to_tensor(epoch[None], self.device)).mean
+                self.network.encode_masks(to_tensor(epoch[None], self.device)).mean
                 for epoch in np.asarray(windows.masks)
             ]
         return torch.cat(latents).flatten(1).cpu().numpy()
@@ -258,42 +548,133 @@ class HybridPredictiveCoder(SequenceTrainer):
         ndarray of float32, shape (n_epochs, n_windows)
             The mean squared error; NaN at first steps and in invalid windows.
         """
-        windows = self._read(X, masks, self.n_steps)
-        errors = self._run(
-            windows, lambda x: self.infer(x).latent_error.square().flatten(2).mean(2)
+        data = self._read(X, masks, self.n_steps)
+        (errors,) = run(
+            self, data, lambda x: [self.infer(x).latent_error.square().mean((2, 3, 4))]
         )
-        return np.where(windows.hidden(self.n_steps), errors, np.nan)
+        hidden = data.windows.hidden(self.n_steps)
+        return np.where(hidden, errors[:, : hidden.shape[1]], np.nan)
 
     def score(self, X: Any, y: Any = None) -> float:
-        """Measure the skill on valid hidden steps, against the mean training mask.
+        """Measure the skill of :meth:`predict` against the training mean.
 
-        Scoring a stimulus met in training gives a :class:`SeenStimulusWarning`.
+        Masks are scored on valid hidden steps. Features are scored on valid, known
+        frames, and averaged. Scoring a stimulus met in training gives a
+        :class:`SeenStimulusWarning`.
 
         Parameters
         ----------
-        X : Windows | mne.Epochs | list of mne.Epochs | ndarray
-            As in :meth:`fit`.
-        y : array-like, shape (n_epochs, n_windows, height, width) | None
-            The true masks, unless ``X`` has them. They also supply the cues.
+        X, y
+            As in :meth:`fit`. The truth also supplies the cues.
 
         Returns
         -------
         float
-            1 - Brier score / Brier score of the mean mask. 1 is perfect, and 0 is no
-            better than the mean mask.
+            1 - squared error / that of the training mean. 1 is perfect, and 0 is no
+            better than the mean.
         """
-        windows = require_masks(self._read(X, y))
+        data, ahead = self._read(X, y), self.readout == "forecast"
         if not isinstance(X, Sequences):  # which callbacks pass during training
-            self._warn_if_seen(windows)
-        scored = windows.hidden(self.n_steps)
-        if not scored.any():
-            raise ValueError("There is nothing to score: no hidden window is valid.")
-        truth = np.asarray(windows.masks)[scored]
-        error = np.mean((self._masks(windows, self.readout)[scored] - truth) ** 2)
-        reference = np.mean((self.mean_mask_ - truth) ** 2)
-        if reference < 1e-12:
-            raise ValueError("The score is undefined: every mask equals the mean mask.")
-        return float(1 - error / reference)
+            self.exposure_.warn_if_seen(data.windows)
+        windows = data.scored_windows()
+        if self.mean_mask_ is not None:
+            truth, scored = require_masks(windows).masks, windows.hidden(self.n_steps)
+            predicted = self._predict(data, ahead)
+            return mask_skill(np.asarray(truth), predicted, scored, self.mean_mask_)
+        truth, view = require_features(windows).features, self._factor().features
+        assert truth is not None and view is not None
+        scored = scored_frames(windows, self.n_steps, hidden_only=ahead)
+        return feature_skill(truth, self._predict(data, ahead), scored, view.mean)
+
+    def score_samples(self, X: Any, y: Any = None) -> np.ndarray:
+        """Give the log evidence that these signals go with this stimulus.
+
+        Sums over time compare candidate stimuli for the same signals. No cue is read.
+
+        Parameters
+        ----------
+        X, y
+            As in :meth:`fit`. A model of both views weighs the features if they are
+            given as ``y``, and otherwise the masks.
+
+        Returns
+        -------
+        ndarray, shape (n_epochs, n_frames) or for masks (n_epochs, n_windows)
+            In nats, against a stimulus that has nothing to do with the signals. Zero
+            where the signals are invalid or the frame is unknown.
+        """
+        data = replace(self._read(X, y), use_cue=False)
+        logits, ticks = belief(self, data, ahead=False)
+        if self.mean_mask_ is None or np.ndim(y) == 3:
+            assert data.reading is not None
+            windows = require_features(data.windows)
+            return self._factor().evidence(data.reading, windows, ticks)
+        view = self.linear_ and self.linear_.masks
+        redundancy = view.redundancy if view else self.mean_mask_.size
+        windows = require_masks(data.windows)
+        return mask_evidence(windows, logits, self.mean_mask_, redundancy)
+
+    def _read(self, X: Any, y: Any = None, read_every: int = 1) -> Sequences:
+        self.check_is_fitted()
+        self._check_settings()
+        if isinstance(X, Sequences):
+            return replace(X, rows=np.unique(X.rows), use_cue=self.use_cue)
+        windows, reading = self.spec_.read(X, y, read_every), None
+        self._check_units(windows)
+        if self.linear_ is not None:
+            subjects = self.spec_.subject_rows(windows)
+            n_frames = self.spec_.count_frames(windows)
+            reading = self.linear_.read(windows, subjects, n_frames)
+        return self._sequences(windows, reading, self.use_cue)
+
+    def _sequences(
+        self, windows: Windows, reading: Reading | None, use_cue: bool
+    ) -> Sequences:
+        return Sequences(
+            windows,
+            self.spec_.subject_rows(windows),
+            self.linear_,
+            reading,
+            getattr(self.network.frame_encoder, "margins", (0, 0)),
+            self.n_steps,
+            np.arange(len(windows)),
+            range(windows.shape[1] if reading is None else reading.fits.shape[1]),
+            use_cue,
+            self.use_signals,
+        )
+
+    def _check_units(self, windows: Windows) -> None:
+        scale = self.network.scaler.scale.cpu().numpy()
+        if len(windows):
+            check_units(windows, scale[self.spec_.subject_rows(windows)])
+
+    def _predict(self, data: Sequences, ahead: bool) -> np.ndarray:
+        if self.mean_mask_ is None:
+            return self._features(data, ahead)
+        return expit(belief(self, data, ahead).logits)
+
+    def _features(self, data: Sequences, ahead: bool) -> np.ndarray:
+        data, view = (
+            replace(data, use_cue=data.use_cue and ahead),
+            self._factor().features,
+        )
+        assert view is not None
+        n_frames = self.spec_.count_frames(data.windows)
+        return view.to_frames(belief(self, data, ahead).ticks, n_frames)
+
+    def _encode(self, x: dict[str, Tensor]) -> list[Tensor]:
+        names = "signals", "good", "subjects", "gains", "coordinates"
+        posterior = self.network.encode(*map(x.get, names))
+        return [posterior.mean * x["valid"][..., None, None, None]]
+
+    def _factor(self) -> LinearFactor:
+        """Give the linear factor of a model that has features."""
+        self.check_is_fitted()
+        self.spec_.check_has_features()
+        assert self.linear_ is not None
+        return self.linear_
+
+    # Storing
 
     def save(self, path: str | Path) -> None:
         """Write the fitted model to one file that holds no code.
@@ -330,79 +711,211 @@ class HybridPredictiveCoder(SequenceTrainer):
         """
         return load_model(cls, Path(path).expanduser(), encoder, device)
 
-    def _read(self, X: Any, masks: Any = None, read_every: int = 1) -> Windows:
-        self.check_is_fitted()
-        self._check_settings()
-        if isinstance(X, Sequences):
-            return X.windows[X.rows]
-        windows = self.spec_.read(X, masks, read_every)
-        self._check_units(windows)
-        return windows
+    def load_params(self, *args: Any, **kwargs: Any) -> None:
+        """Load what skorch's ``save_params`` or ``Checkpoint`` wrote.
 
-    def _check_units(self, windows: Windows) -> None:
-        """Refuse a channel type that is never near its size in the training data."""
-        scale = self.module_.scaler.scale.cpu().numpy()[
-            self.spec_.subject_rows(windows)
-        ]
-        types = np.array(windows.info.get_channel_types())
-        for kind in np.unique(types):
-            largest = 0.0
-            for epoch, own, good in zip(windows.data, scale, windows.good, strict=True):
-                if (used := good & (own > 0) & (types == kind)).any():
-                    ratios = np.median(epoch[:, used].std(-1) / own[used], axis=1)
-                    if (
-                        (ratios > 1 / _UNIT_MISMATCH) & (ratios < _UNIT_MISMATCH)
-                    ).any():
-                        break
-                    largest = max(largest, ratios.max())
-            else:
-                if largest:
-                    raise ValueError(
-                        f"The {kind} signals are {largest:.1g} times the size of those "
-                        "that the model was fitted on. Are they in other units? If "
-                        "they are flat, mark them as bad."
-                    )
+        The weights carry the linear factor and the sizes, so this needs no fit first.
+        """
 
-    def _warn_if_seen(self, windows: Windows) -> None:
-        known = set(self.seen_stimuli_)
-        epochs = identify_stimuli(windows.metadata)
-        seen = {epoch[key] for epoch in epochs for key in epoch.keys() & known}
-        if seen:
-            warnings.warn(
-                f"{len(seen)} of the stimuli, such as {min(seen)!r}, were seen in "
-                "training, so the score may reflect memory of them. StimulusKFold "
-                "avoids that, unless the same pictures repeat throughout.",
-                SeenStimulusWarning,
-                stacklevel=3,
+        def receive(
+            module: Any, state: dict[str, Tensor], prefix: str, *_: Any
+        ) -> None:
+            own = {name.removeprefix(prefix): value for name, value in state.items()}
+            if self._has_weights():
+                if PREFIX + "description" not in own:
+                    return
+                fitted = Fitted.from_state(own)
+                sizes = network_sizes(fitted.spec, fitted.linear)
+                if sizes == network_sizes(self.spec_, self.linear_):
+                    fitted.give_to(self)  # a running fit may hold this very network
+                    self.state_ = "fitted"
+                    return
+            self._restore(own)
+            state.clear()  # the network that was asked to load has been replaced
+            state.update(module.state_dict(prefix=prefix))
+
+        if not self.initialized_:
+            self.initialize()
+        with self.network.register_load_state_dict_pre_hook(receive):
+            super().load_params(*args, **kwargs)
+
+    def _restore(self, state: dict[str, Tensor]) -> None:
+        """Become the model that a network's state dict describes."""
+        self._build(Fitted.from_state(state), self.history)
+        self.network.load_state_dict(state)
+        self.network.eval()
+        self.state_ = "fitted"
+
+    # Parameters
+
+    @property
+    def device(self) -> str:
+        """The device in use. ``get_params`` gives the one that was asked for."""
+        return resolve_device(vars(self)["device"])
+
+    @device.setter
+    def device(self, value: str) -> None:
+        self.__dict__["device"] = value
+
+    @property
+    def recipe(self) -> Recipe:
+        """The training defaults that ``objective`` stands for."""
+        if self.objective not in RECIPES:
+            raise ValueError(
+                f"objective must be one of {list(RECIPES)}, got {self.objective!r}."
+            )
+        return RECIPES[self.objective]
+
+    @property
+    def network(self) -> Any:
+        """The network itself, which ``module_`` wraps if it is compiled."""
+        return getattr(self.module_, "_orig_mod", self.module_)
+
+    def get_params(self, deep: bool = True, **kwargs: Any) -> dict[str, Any]:
+        """Give the parameters as they were set."""
+        params = super().get_params(deep, **kwargs) | {"device": vars(self)["device"]}
+        return {name: value for name, value in params.items() if name[0] != "_"}
+
+    def changed_params(self) -> dict[str, Any]:
+        """Give the parameters that differ from the defaults."""
+        usual = type(self)().get_params(deep=False)
+        return {
+            name: value
+            for name, value in sorted(self.get_params(deep=False).items())
+            if name not in usual
+            or type(value) is not type(usual[name])
+            or value != usual[name]
+        }
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. One that shapes the network makes the model unfitted."""
+        if any(name.startswith(_SHAPING) for name in params):
+            self.initialized_, self.state_ = False, "empty"
+            self.__dict__.pop("spec_", None)
+        # skorch would hand lr to the running optimiser alone, and take an encoder for
+        # a part of its own.
+        own = {n: params.pop(n) for n in params.keys() & {"lr", "optimizer", "encoder"}}
+        self.__dict__.update(own)
+        super().set_params(**params)
+        if own and self._has_weights():
+            self.initialize_optimizer()
+        return self
+
+    def _check_settings(self) -> None:
+        least = {"n_steps": 2, "batch_size": 1, "max_epochs": 1, "patience": 1}
+        words: dict[str, list[Any]] = {"patience": [None], "batch_size": [-1]}
+        for name, minimum in least.items():
+            value = getattr(self, name)
+            counts = isinstance(value, int | np.integer) and value >= minimum
+            if not counts and value not in words.get(name, []):
+                raise ValueError(
+                    f"{name} must be a whole number from {minimum} on, got {value!r}."
+                )
+        if self.readout not in ("corrected", "forecast"):
+            raise ValueError(
+                f"readout must be 'corrected' or 'forecast', got {self.readout!r}."
             )
 
-    def _masks(self, windows: Windows, readout: str) -> np.ndarray:
-        return self._run(windows, lambda x: getattr(self.infer(x), readout).sigmoid())
+    def _has_weights(self) -> bool:
+        return self.state_ != "empty"
 
-    def _encode(self, batch: dict[str, Tensor]) -> Tensor:
-        posterior = self.module_.encode(
-            batch["signals"], batch["good"], batch["subjects"]
+    def check_is_fitted(self, *args: Any, **kwargs: Any) -> None:
+        """Raise ``NotFittedError`` unless a fit has run to its end."""
+        if self.state_ == "unfinished":
+            raise _NotFitted(
+                "The fit was interrupted. Call fit again, which goes on from any "
+                "checkpoint_dir, or partial_fit to train these weights further."
+            )
+        if self.state_ == "empty":
+            raise _NotFitted(f"This {type(self).__name__} is not fitted yet. Call fit.")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Unpickle onto the device that ``"auto"`` means on this computer."""
+        asked = state["device"]
+        super().__setstate__(state | {"device": resolve_device(asked)})
+        if asked == "auto":
+            self.device = asked
+
+    def __repr__(self) -> str:
+        """Show the parameters that differ from the defaults."""
+        changed = (f"{name}={value!r}" for name, value in self.changed_params().items())
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+    # skorch's hooks
+
+    def get_params_for(self, prefix: str) -> dict[str, Any]:
+        """Give one part's parameters: the recipe's, the data's, then the user's."""
+        params: dict[str, Any] = {}
+        spec = getattr(self, "spec_", None)
+        if prefix in ("module", "criterion", "iterator_train"):
+            params |= getattr(self.recipe, prefix)
+        if prefix == "module" and spec:
+            params |= network_sizes(spec, self.linear_) | self.architecture_
+            params |= {} if self.encoder is None else {"encoder": self.encoder}
+        if prefix == "criterion" and spec and spec.mask_shape and spec.n_features:
+            params["features"] = _FEATURES_BESIDE_MASKS
+        if prefix == "iterator_train" and not self.use_signals and self.use_cue:
+            params["drop_cue"] = 0.0
+        if prefix == "optimizer":
+            params["lr"] = self.recipe.lr if self.lr is None else self.lr
+            params |= self.recipe.optimizer if self.optimizer is None else {}
+        return params | super().get_params_for(prefix)
+
+    def initialize_module(self) -> Self:
+        """Make the network, or before its sizes are known a stand-in for it."""
+        self.state_ = "empty"
+        if hasattr(self, "spec_"):
+            return super().initialize_module()
+        self.module_ = torch.nn.ParameterList([torch.zeros(1)])
+        return self
+
+    def initialize_optimizer(self, triggered_directly: None = None) -> Self:
+        """Make the user's optimiser, or else the recipe's."""
+        named = self.get_all_learnable_params()
+        args, kwargs = self.get_params_for_optimizer("optimizer", named)
+        self.optimizer_ = (self.optimizer or self.recipe.optimizer_class)(
+            *args, **kwargs
         )
-        return posterior.mean * batch["valid"][..., None, None, None]
+        return self
 
-    @torch.no_grad()
-    def _run(
-        self, windows: Windows, compute: Callable[[dict[str, Tensor]], Tensor]
-    ) -> np.ndarray:
-        """Compute (batch, n_steps, ...) for all sequences, and lay them end to end."""
-        self.module_.eval()
-        sequences = self._dataset(windows, use_cue=self.use_cue)
-        parts = [
-            compute(to_tensor(inputs, self.device)).cpu().numpy()
-            for inputs, _ in SequenceLoader(sequences, _PREDICTION_BATCH)
-        ]
-        joined = np.concatenate(parts).reshape(len(windows), -1, *parts[0].shape[2:])
-        return joined[:, : windows.shape[1]]
+    def get_default_callbacks(self) -> list[tuple[str, Any]]:
+        """List the callbacks that run before the user's."""
+        return default_callbacks(self)
 
+    def get_dataset(self, X: Any, y: Any = None) -> Sequences:
+        """Lay input out as sequences."""
+        return self._read(X, y)
 
-_PARTS = {
-    "module": HybridPredictiveNet,
-    "criterion": Objective,
-    "iterator_train": SequenceLoader,
-    "iterator_valid": SequenceLoader,
-}
+    def get_split_datasets(self, X: Any, y: None = None, **fit_params: Any) -> Any:
+        """Pass on the training and the validation sequences that ``fit`` made."""
+        return X
+
+    def fit_loop(self, X: Any, y: None = None, **fit_params: Any) -> Self:
+        """Run skorch's loop, and note a Ctrl-C, which skorch would swallow."""
+        try:
+            return super().fit_loop(X, y, **fit_params)
+        except KeyboardInterrupt:
+            self.interrupted_ = not stopped_early(self)
+            raise
+
+    def infer(self, x: dict[str, Tensor], **fit_params: Any) -> Rollout:
+        """Run the network on a batch. What it returns is always float32."""
+        device = torch.device(self.device)
+        inputs = {n: send(x[n], device) for n in x if n not in ("valid", "ticks")}
+        with torch.autocast(device.type, torch.bfloat16, self.mixed_precision):
+            return Rollout(*(part.float() for part in self.module_(**inputs)))
+
+    def evaluation_step(self, batch: Any, training: bool = False) -> tuple[Tensor, ...]:
+        """Run the network without learning. skorch needs a plain tuple."""
+        return tuple(super().evaluation_step(batch, training))
+
+    def get_loss(
+        self, y_pred: Rollout, y_true: Tensor, X: Any = None, training: bool = False
+    ) -> Tensor:
+        """Compute a batch's loss, and record each of its terms."""
+        truth = [y_true, *(X[name] for name in ("valid", "ticks") if name in X)]
+        terms = self.criterion_.terms(y_pred, *to_tensor(truth, self.device))
+        for name, value in terms.items():
+            side = "train" if training else "valid"
+            self.history.record_batch(f"{side}_{name}", value.item())
+        return self.criterion_(terms)

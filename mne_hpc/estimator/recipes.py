@@ -5,13 +5,6 @@ from typing import Any
 
 import torch
 
-SMALLEST_BATCH = 16  # the size that the learning rates are for
-
-
-def automatic_batch_size(n_sequences: int) -> int:
-    """Take larger batches, which are faster, while a pass keeps 14 updates."""
-    return min(max(n_sequences // 14, SMALLEST_BATCH), 2 * SMALLEST_BATCH)
-
 
 @dataclass(frozen=True)
 class Recipe:
@@ -24,7 +17,7 @@ class Recipe:
     optimizer_class: type[torch.optim.Optimizer]
     lr: float
     one_cycle: bool
-    monitor: str
+    watches_loss: bool
 
 
 RECIPES = {
@@ -32,16 +25,20 @@ RECIPES = {
         module={},
         criterion={},
         iterator_train=dict(
-            shuffle=True, drop_cue=0.4, drop_signals=0.05, drop_subject=0.1
+            shuffle=True,
+            drop_cue=0.4,
+            drop_signals=0.05,
+            drop_subject=0.1,
+            drop_linear=0.5,
         ),
         optimizer=dict(weight_decay=0.3, fused=True),
         optimizer_class=torch.optim.AdamW,
-        lr=8e-3,
+        lr=1.2e-2,
         one_cycle=True,
-        monitor="valid_brier",
+        watches_loss=False,
     ),
     "paper": Recipe(
-        module=dict(correct=False, drop_prob=0.0),
+        module=dict(correct=False, drop_prob=0.0, linear=False),
         criterion=dict(
             squared_errors=True, forecast=1, corrected=0, signal=1, kl=1, latent=1
         ),
@@ -50,6 +47,6 @@ RECIPES = {
         optimizer_class=torch.optim.Adam,
         lr=1e-3,
         one_cycle=False,
-        monitor="valid_loss",
+        watches_loss=True,
     ),
 }

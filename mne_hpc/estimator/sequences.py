@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from ..linear.factor import LinearFactor, Reading
 from ..models.devices import send
 from ..windows import Windows
 
@@ -23,36 +24,79 @@ class Sequences(Dataset[Batch]):
     ----------
     windows : Windows
         All epochs.
-    rows : ndarray of int
-        The epochs that belong to this data set.
     subjects : ndarray of int, shape (n_epochs,)
         Each epoch's row in the network's subject layers.
+    factor : LinearFactor | None
+    reading : Reading | None
+        The linear factor, and what it makes of all epochs.
+    margins : tuple of int
+        The ticks of signal that the frame encoder reads around a sequence.
     n_steps : int
         Windows in a sequence.
+    rows : ndarray of int
+        The epochs that belong to this data set, perhaps several times each.
+    span : range
+        The windows of each that do.
     use_cue : bool
-        Whether a sequence's first mask is shown, if there are masks.
+        Whether a sequence's cue is shown, if there is one.
     use_signals : bool
-        Whether the signal encoder is ever active.
+        Whether the signals are ever read.
+    parts, ticks : ndarray | None
+        The features in the two forms of ``FeatureView``; ticks are NaN where invalid.
     resident : tuple of Tensor | None
         The signals and the bank of masks on a device, to gather from instead.
     """
 
     windows: Windows
-    rows: np.ndarray
     subjects: np.ndarray
+    factor: LinearFactor | None
+    reading: Reading | None
+    margins: tuple[int, int]
     n_steps: int
-    use_cue: bool = True
-    use_signals: bool = True
+    rows: np.ndarray
+    span: range
+    use_cue: bool
+    use_signals: bool
+    parts: np.ndarray | None = None
+    ticks: np.ndarray | None = None
     resident: tuple[Tensor, Tensor] | None = None
+
+    def __post_init__(self) -> None:
+        """Lay the features out, once."""
+        view = self.factor and self.factor.features
+        if view and self.windows.features is not None and self.ticks is None:
+            self.parts, self.ticks = view.parts(self.windows), view.ticks(self.windows)
+            valid = self.windows.valid_at(self.ticks.shape[1], view.clock.rate)
+            self.ticks[~valid] = np.nan
+
+    @property
+    def cued(self) -> bool:
+        """Whether there are cues, and they are shown."""
+        of_masks = self.factor is None or self.factor.masks is not None
+        cues = self.windows.mask_bank if of_masks else self.parts
+        return self.use_cue and cues is not None
+
+    @property
+    def starts(self) -> np.ndarray:
+        """The first window of each of an epoch's sequences."""
+        return np.array(self.span[:: self.n_steps])
 
     def __len__(self) -> int:
         """Count the sequences."""
-        return len(self.rows) * math.ceil(self.windows.shape[1] / self.n_steps)
+        return len(self.rows) * len(self.starts)
 
     def __getitem__(self, index: int) -> Batch:
         """Give one sequence's inputs and masks."""
         inputs, masks = self.gather(*self.layout()[:, [index]])
         return {name: value[0] for name, value in inputs.items()}, masks[0]
+
+    def scored_windows(self) -> Windows:
+        """Give this data set's epochs, with the windows outside the span invalid."""
+        windows = self.windows
+        if len(self.rows) < len(windows):
+            windows = windows[self.rows]
+        inside = np.isin(np.arange(windows.shape[1]), self.span)
+        return replace(windows, valid=windows.valid & inside)
 
     def layout(self, shift: bool = False) -> np.ndarray:
         """List the epoch and the first window of each sequence, (2, n_sequences).
@@ -60,27 +104,37 @@ class Sequences(Dataset[Batch]):
         With ``shift``, each epoch's sequences move by a random number of windows, so
         that any window can start one and yet a pass reads each window about once.
         """
-        n_windows = self.windows.shape[1]
-        starts = np.tile(np.arange(0, n_windows, self.n_steps), (len(self.rows), 1))
+        starts = np.tile(self.starts, (len(self.rows), 1))
         if shift:
             starts += torch.randint(self.n_steps, (len(starts), 1)).numpy()
-            # One that would overhang covers the windows skipped at the front instead.
-            starts[starts > n_windows - self.n_steps] = 0
+            # One that would overhang covers the windows skipped at the front instead,
+            # or those at the back if it is not the only one to.
+            over = starts > self.span.stop - self.n_steps
+            last = max(self.span.start, self.span.stop - self.n_steps)
+            starts[over] = last
+            starts[over[:, -1] & (starts[:, 0] > self.span.start), -1] = self.span.start
         return np.stack([np.repeat(self.rows, starts.shape[1]), starts.ravel()])
 
     def gather(self, rows: np.ndarray, starts: np.ndarray) -> Batch:
-        """Make the network's inputs, which hold no hidden mask, and the true masks."""
+        """Make the network's inputs, which hold nothing hidden, and the true masks.
+
+        The inputs also carry ``valid`` and ``ticks``, which are for the loss alone.
+        """
         windows, steps = self.windows, starts[:, None] + np.arange(self.n_steps)
         where = rows[:, None], steps.clip(max=windows.shape[1] - 1)
-        valid = windows.valid[where] & (steps < windows.shape[1])
-        signals, bank = self.resident or (windows.data, windows.mask_bank)
-        flags = {
+        valid = windows.valid[where] & (steps < min(self.span.stop, windows.shape[1]))
+        arrays = {
             "signals_active": valid & self.use_signals,
             "valid": valid,
             "good": windows.good[rows],
             "subjects": self.subjects[rows],
         }
-        inputs = {name: torch.from_numpy(value) for name, value in flags.items()}
+        if self.factor is not None and self.reading is not None:
+            arrays["gains"] = self.reading.gains[where]
+            arrays["coordinates"] = self.reading.coordinates[where] / self.factor.sizes
+            arrays |= self._gather_features(rows, steps)
+        inputs = {name: torch.from_numpy(value) for name, value in arrays.items()}
+        signals, bank = self.resident or (windows.data, windows.mask_bank)
         inputs["signals"] = _take(signals, *where)
         masks = torch.zeros(*steps.shape, 0, 0)
         if bank is not None and windows.mask_index is not None:
@@ -88,6 +142,37 @@ class Sequences(Dataset[Batch]):
             if self.use_cue:
                 inputs["masks"] = masks[:, :1]
         return inputs, masks
+
+    def _gather_features(
+        self, rows: np.ndarray, steps: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        assert self.factor is not None and self.reading is not None
+        clock, arrays = self.factor.clock, {}
+        if clock is None:
+            return {}
+        first, count = clock.first_ticks(steps[:, :1]), self.n_steps * clock.n_ticks
+        if self.use_signals:
+            before, after = self.margins
+            reach = np.arange(-before * clock.stride, (count + after) * clock.stride)
+            bins = first * clock.stride + reach
+            arrays["bins"] = _cut(self.reading.bins, rows, bins, 0)
+        if self.ticks is not None and self.parts is not None:
+            ticks = _cut(self.ticks, rows, first + np.arange(count), np.nan)
+            arrays["ticks"] = ticks = ticks.reshape(*steps.shape, clock.n_ticks, -1)
+            ticks[steps >= self.span.stop] = np.nan
+            if self.use_cue and self.factor.masks is None:
+                cues = np.nan_to_num(self.parts[rows[:, None], steps[:, :1]])
+                arrays["masks"] = cues.reshape(len(rows), 1, clock.n_parts, -1)
+        return arrays
+
+
+def _cut(
+    series: np.ndarray, rows: np.ndarray, times: np.ndarray, outside: float
+) -> np.ndarray:
+    inside = times.clip(0, series.shape[1] - 1)
+    result = series[rows[:, None], inside]
+    result[times != inside] = outside
+    return result
 
 
 def _take(source: np.ndarray | Tensor, *indices: np.ndarray) -> Tensor:
@@ -107,8 +192,9 @@ class SequenceLoader:
         Most sequences in a batch.
     shuffle : bool
         Whether to shift and shuffle the sequences on each pass.
-    drop_cue, drop_signals, drop_subject : float
-        How often a cue, a window's signals and a subject's identity are withheld.
+    drop_cue, drop_signals, drop_subject, drop_linear : float
+        How often a cue, a window's signals, a subject's identity and the linear
+        factor's belief are withheld.
     """
 
     dataset: Sequences
@@ -117,6 +203,7 @@ class SequenceLoader:
     drop_cue: float = 0.0
     drop_signals: float = 0.0
     drop_subject: float = 0.0
+    drop_linear: float = 0.0
 
     def __len__(self) -> int:
         """Count the batches."""
@@ -137,4 +224,6 @@ class SequenceLoader:
                 inputs["signals_active"] &= kept
             if self.drop_subject:
                 inputs["subjects"] *= torch.rand(len(valid)) >= self.drop_subject
+            if self.drop_linear:
+                inputs["linear_active"] = torch.rand(len(valid), 1) >= self.drop_linear
             yield inputs, masks

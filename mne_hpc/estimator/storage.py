@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..files import atomic_path
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def write_file(
@@ -58,7 +58,7 @@ def read_file(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]
     description = json.loads(text)
     if description["kind"] != kind:
         raise ValueError(f"{path} is a {description['kind']}, not a {kind}.")
-    return description, tensors
+    return description | {"format": version}, tensors
 
 
 def brief_history(history: list[dict[str, Any]]) -> list[dict[str, Any]]:

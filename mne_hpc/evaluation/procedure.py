@@ -171,13 +171,18 @@ def _prepare(estimator: Any, X: Any, y: Any, seed: int) -> tuple[Pipeline, Windo
             "segmenter."
         )
     windows = read_training_data(X, y)
+    if windows.mask_bank is None:
+        raise ValueError(
+            "evaluate needs masks. Score a model of features alone with scikit-learn's "
+            "cross_validate and cv=StimulusKFold()."
+        )
     subjects = windows.metadata.get("subject")
     if subjects is None:
         subjects = np.ones(len(windows), int)
         if max(counts, default=0) > 1:
             subjects = np.repeat(np.arange(len(counts)) + 1, counts)
     metadata = windows.metadata.assign(subject=name_subjects(subjects))
-    return Pipeline(steps), replace(windows, metadata=metadata)
+    return Pipeline(steps), replace(windows, metadata=metadata, segmenter=None)
 
 
 def _run_tests(

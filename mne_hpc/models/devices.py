@@ -24,11 +24,16 @@ def seeded(seed: int, device: str) -> Iterator[None]:
     """Seed PyTorch for the block, and restore the caller's generators after it."""
     gpus = [torch.device(device)] if device.startswith("cuda") else []
     with _LOCK, torch.random.fork_rng(gpus), torch.enable_grad():
-        torch.default_generator.manual_seed(seed)
-        for gpu in gpus:
-            with torch.cuda.device(gpu):
-                torch.cuda.manual_seed(seed)
+        reseed(seed, device)
         yield
+
+
+def reseed(seed: int, device: str) -> None:
+    """Seed the generators of the CPU and of one device, and no others."""
+    torch.default_generator.manual_seed(seed)
+    if device.startswith("cuda"):
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(seed)
 
 
 @contextmanager

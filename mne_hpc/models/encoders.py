@@ -168,30 +168,53 @@ class SignalEncoder(nn.Module):
         self.waveform = Waveform(n_times, n_features, drop_prob)
         self.to_latent = latent_head(n_features, latent_shape)
 
-    def forward(self, scaled: Tensor, whitening: Tensor, subjects: Tensor) -> Gaussian:
-        """Encode each window by itself.
+    def forward(
+        self, scaled: Tensor, whitening: Tensor, subjects: Tensor, active: Tensor
+    ) -> Tensor:
+        """Encode each active window by itself.
 
         Parameters
         ----------
         scaled : Tensor, shape (batch, n_steps, n_chans, n_times)
         whitening : Tensor, shape (batch, n_chans, n_chans)
         subjects : Tensor of int, shape (batch,)
+        active : Tensor of bool, shape (batch, n_steps)
 
         Returns
         -------
-        Gaussian, over (batch, n_steps, *latent_shape)
+        Tensor, shape (n_active, 2 * channels, rows, columns)
+            The means, then the log-variances.
         """
         spatial = self.spatial + self.personal[subjects] * (subjects > 0)[:, None, None]
         spatial = spatial / spatial.norm(dim=-1, keepdim=True)
-        sources = ((spatial @ whitening)[:, None] @ scaled).flatten(0, 1)
+        sources = ((spatial @ whitening)[:, None] @ scaled)[active]
         rhythms, waves = sources.split(self.sizes, dim=1)
         rhythms = rhythms - rhythms.mean(-1, keepdim=True)
         features = self.power(rhythms) + self.waveform(waves)
         if self.training:
             features = features + self.noise * torch.randn_like(features)
-        return Gaussian.from_map(
-            self.to_latent(features).unflatten(0, scaled.shape[:2])
-        )
+        return self.to_latent(features)
+
+
+class PartsEncoder(nn.Module):
+    """Encode the features of a window.
+
+    Parameters
+    ----------
+    n_inputs : int
+        The window's parts times the features.
+    latent_shape : tuple of int
+        Channels, height and width of the latent map.
+    """
+
+    def __init__(self, n_inputs: int, latent_shape: tuple[int, int, int]) -> None:
+        super().__init__()
+        self.to_latent = latent_head(n_inputs, latent_shape)
+
+    def forward(self, parts: Tensor) -> Gaussian:
+        """Map (batch, n_steps, n_parts, n_features) to (..., *latent_shape)."""
+        x = self.to_latent(parts.flatten(0, 1).flatten(1))
+        return Gaussian.from_map(x.unflatten(0, parts.shape[:2]))
 
 
 class MaskEncoder(nn.Module):

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from .devices import seeded
 from .encoders import latent_head
-from .gaussian import Gaussian
 
 Encoder = nn.Module | Callable[..., nn.Module]
 
@@ -49,12 +48,11 @@ class ExternalEncoder(nn.Module):
             ) from error
         self.to_latent = latent_head(width, latent_shape)
 
-    def forward(self, scaled: Tensor, whitening: Tensor, subjects: Tensor) -> Gaussian:
-        """Encode (batch, n_steps, n_chans, n_times), leaving the channels unmixed."""
-        features = self.model(scaled.flatten(0, 1)).flatten(1)
-        return Gaussian.from_map(
-            self.to_latent(features).unflatten(0, scaled.shape[:2])
-        )
+    def forward(
+        self, scaled: Tensor, whitening: Tensor, subjects: Tensor, active: Tensor
+    ) -> Tensor:
+        """Encode as the built-in encoder does, but leave the channels unmixed."""
+        return self.to_latent(self.model(scaled[active]).flatten(1))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the recipe and the weights, since parametrised layers refuse to."""

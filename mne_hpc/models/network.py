@@ -8,12 +8,15 @@ import torch
 from braindecode.models import EEGModuleMixin
 from torch import Tensor, nn
 
+from .companions import Companions
 from .correction import Correction
 from .decoders import MaskDecoder, SignalDecoder
-from .encoders import CELL, MaskEncoder, SignalEncoder
+from .encoders import CELL, MaskEncoder, PartsEncoder, SignalEncoder, latent_head
 from .external import Encoder, ExternalEncoder
+from .features import FeatureDecoder, FeatureSizes, FrameEncoder
 from .gaussian import Gaussian, fuse
 from .prednet import PredNet
+from .product import Product
 from .scaling import SignalScaler
 
 _MAX_CELLS = 8  # along the longer side of the latent map
@@ -39,6 +42,9 @@ class Rollout(NamedTuple):
     latent_error : Tensor, shape (..., channels, rows, columns)
         PredNet's prediction minus the posterior mean; zero at step 1 and where no
         encoder is active.
+    features, feature_forecast : Tensor, shape (..., n_ticks, n_features)
+        The standardised features, in the same two readouts as the masks. A view that
+        the network lacks has the shape (..., 0, 0).
     """
 
     corrected: Tensor
@@ -47,6 +53,8 @@ class Rollout(NamedTuple):
     signal_error: Tensor
     kl: Tensor
     latent_error: Tensor
+    features: Tensor
+    feature_forecast: Tensor
 
 
 class HybridPredictiveNet(EEGModuleMixin, nn.Module):
@@ -66,14 +74,20 @@ class HybridPredictiveNet(EEGModuleMixin, nn.Module):
         Length of a window in seconds.
     sfreq : float | None
         Sampling rate in Hz.
-    mask_shape : tuple of int
-        Height and width of a mask.
+    mask_shape : tuple of int | None
+        Height and width of a mask, or None for a network of features alone.
+    feature_sizes : tuple | None
+        The features, the parts and the ticks in a window, the bins of signal in a tick,
+        and the ticks a second; or None for a network of masks alone.
+    n_coordinates : int
+        Width of what the linear factor decodes from a window.
     n_subjects : int
         Number of subjects with their own scaling and spatial filters.
     n_latent_channels : int
         Channels of the latent map.
     prednet_widths : sequence of int
-        Channels of each PredNet layer, from the bottom up; one entry a layer.
+        Channels of each PredNet layer, from the bottom up; one entry a layer. With
+        none, a step's forecast is the step before.
     n_filters : int
         Number of spatial filters for band power.
     n_features : int
@@ -83,6 +97,10 @@ class HybridPredictiveNet(EEGModuleMixin, nn.Module):
     correct : bool
         Whether a step's own inputs correct its forecast. If not, both readouts are
         the forecast.
+    sample : bool
+        Whether the latents are sampled in training.
+    linear : bool
+        Whether the linear factor is part of the model.
     encoder : torch.nn.Module | callable | None
         A network to encode the signals with, or its class, in place of the built-in.
     """
@@ -99,7 +117,9 @@ class HybridPredictiveNet(EEGModuleMixin, nn.Module):
         n_times: int | None = None,
         input_window_seconds: float | None = None,
         sfreq: float | None = None,
-        mask_shape: Sequence[int] = (36, 64),
+        mask_shape: Sequence[int] | None = (36, 64),
+        feature_sizes: Sequence[Any] | None = None,
+        n_coordinates: int = 0,
         n_subjects: int = 0,
         n_latent_channels: int = 8,
         prednet_widths: Sequence[int] = (16, 8),
@@ -107,15 +127,17 @@ class HybridPredictiveNet(EEGModuleMixin, nn.Module):
         n_features: int = 16,
         drop_prob: float = 0.5,
         correct: bool = True,
+        sample: bool = True,
+        linear: bool = True,
         encoder: Encoder | None = None,
     ) -> None:
-        height, width = mask_shape
+        height, width = mask_shape or (0, 0)
         if n_outputs not in (None, height * width):
             raise ValueError(f"{n_outputs=} is not the size of {mask_shape=}.")
-        if not prednet_widths:
-            raise ValueError("prednet_widths must name at least one layer.")
+        if not mask_shape and not feature_sizes:
+            raise ValueError("The network needs a mask_shape or feature_sizes.")
         super().__init__(
-            n_outputs=height * width,
+            n_outputs=height * width or None,
             n_chans=n_chans,
             chs_info=chs_info,
             n_times=n_times,
@@ -123,7 +145,7 @@ class HybridPredictiveNet(EEGModuleMixin, nn.Module):
             sfreq=sfreq,
         )
         del n_outputs, n_chans, chs_info, n_times, input_window_seconds, sfreq
-        self.mask_shape = (height, width)
+        self.mask_shape, self.sample = (height, width), sample
         self.architecture = {
             "n_latent_channels": n_latent_channels,
             "prednet_widths": list(prednet_widths),
@@ -131,10 +153,13 @@ class HybridPredictiveNet(EEGModuleMixin, nn.Module):
             "n_features": n_features,
             "drop_prob": drop_prob,
             "correct": correct,
+            "sample": sample,
+            "linear": linear,
         }
         cell = max(CELL, height / _MAX_CELLS, width / _MAX_CELLS)
-        latent = (n_latent_channels, math.ceil(height / cell), math.ceil(width / cell))
-        self.latent_shape = latent
+        rows, columns = (math.ceil(side / cell) or 2 for side in self.mask_shape)
+        self.latent_shape = latent = (n_latent_channels, rows, columns)
+        layout = FeatureSizes(*feature_sizes) if feature_sizes else None
 
         self.scaler = SignalScaler(self.n_chans, n_subjects)
         sizes: dict[str, Any] = dict(
@@ -152,17 +177,40 @@ class HybridPredictiveNet(EEGModuleMixin, nn.Module):
             if encoder is None
             else ExternalEncoder(encoder, sizes | {"n_outputs": n_features}, latent)
         )
-        self.mask_encoder = MaskEncoder(latent)
-        self.prednet = PredNet(2 * n_latent_channels, prednet_widths)
-        self.correction = Correction(2 * n_latent_channels) if correct else None
+        self.mask_encoder = (
+            PartsEncoder(layout.n_parts * layout.n_features, latent)
+            if layout and not mask_shape
+            else MaskEncoder(latent)
+        )
+        n_maps = 2 * n_latent_channels
+        self.prednet = PredNet(n_maps, prednet_widths) if prednet_widths else None
+        self.correction = Correction(n_maps) if correct else None
         self.signal_decoder = SignalDecoder(latent, self.n_chans, self.n_times)
-        self.final_layer = MaskDecoder(latent, self.mask_shape)
+        self.final_layer = MaskDecoder(latent, self.mask_shape) if mask_shape else None
+        self.feature_decoder = self.frame_encoder = None
+        if layout:
+            self.feature_decoder = FeatureDecoder(latent, layout)
+            self.frame_encoder = FrameEncoder(
+                self.n_chans, n_subjects, layout, drop_prob
+            )
+        self.linear_encoder = self.product = None
+        if linear and n_coordinates:
+            self.linear_encoder = latent_head(n_coordinates, latent)
+            self.product = Product(layout.n_features if layout else 0)
+        self.companions = Companions()
 
     def get_output_shape(self) -> tuple[int, ...]:
         """Give the shape of the mask logits for one window: (1, 1, height, width)."""
         return (1, 1, *self.mask_shape)
 
-    def encode(self, signals: Tensor, good: Tensor, subjects: Tensor) -> Gaussian:
+    def encode(
+        self,
+        signals: Tensor,
+        good: Tensor,
+        subjects: Tensor,
+        gains: Tensor | None = None,
+        coordinates: Tensor | None = None,
+    ) -> Gaussian:
         """Infer each window's latents from its signals alone.
 
         The parameters are those of :meth:`forward`.
@@ -171,8 +219,10 @@ class HybridPredictiveNet(EEGModuleMixin, nn.Module):
         -------
         Gaussian, over (batch, n_steps, channels, rows, columns)
         """
-        expert, *_ = self._read_signals(signals, good, subjects)
-        return fuse((expert, good.new_ones(signals.shape[:2])))
+        active = good.new_ones(signals.shape[:2])
+        scaled, good = self.scaler(signals, good, subjects, gains)
+        expert = self._read_signals(scaled, good, subjects, active)
+        return fuse(expert, *self._read_linear(coordinates, active))
 
     def encode_masks(self, masks: Tensor) -> Gaussian:
         """Infer latents from masks alone, (batch, n_steps, height, width)."""
@@ -186,6 +236,10 @@ class HybridPredictiveNet(EEGModuleMixin, nn.Module):
         masks_active: Tensor | None = None,
         good: Tensor | None = None,
         subjects: Tensor | None = None,
+        gains: Tensor | None = None,
+        coordinates: Tensor | None = None,
+        linear_active: Tensor | None = None,
+        bins: Tensor | None = None,
     ) -> Rollout:
         """Encode, predict and decode sequences. Latents are sampled in training only.
 
@@ -194,15 +248,24 @@ class HybridPredictiveNet(EEGModuleMixin, nn.Module):
         signals : Tensor, shape (batch, n_steps, n_chans, n_times)
             In their own units. Without the second axis, each sequence is one window.
         masks : Tensor, shape (batch, n_shown, height, width) | None
-            Masks from 0 to 1, for the first ``n_shown`` steps.
+            Masks from 0 to 1, for the first ``n_shown`` steps. A network without masks
+            takes standardised features here, (batch, n_shown, n_parts, n_features).
         signals_active : Tensor of bool, shape (batch, n_steps) | None
-            Where the signal encoder is active. Default: everywhere.
+            Where the signals are read. Default: everywhere.
         masks_active : Tensor of bool, shape (batch, n_shown) | None
             Where the mask encoder is active. Default: at step 1 alone.
         good : Tensor of bool, shape (batch, n_chans) | None
             Which channels count. Default: all.
         subjects : Tensor of int, shape (batch,) | None
             Each sequence's subject, from 1; 0, the default, is an unknown one.
+        gains : Tensor, shape (batch, n_steps, n_chans) | None
+            What to divide the signals by.
+        coordinates : Tensor, shape (batch, n_steps, n_coordinates) | None
+            What the linear factor decodes from each window, at a size of about 1.
+        linear_active : Tensor of bool, shape (batch, 1) | None
+            The sequences in which that is read. Default: all.
+        bins : Tensor, shape (batch, n_bins, n_chans) | None
+            The scaled, continuous signals, with the frame encoder's margins.
 
         Returns
         -------
@@ -216,8 +279,10 @@ class HybridPredictiveNet(EEGModuleMixin, nn.Module):
         good = later.new_ones(batch, n_chans) if good is None else good
         subjects = later.new_zeros(batch).long() if subjects is None else subjects
 
-        expert, scaled, good = self._read_signals(signals, good, subjects)
-        experts = [(expert, active)]
+        scaled, good = self.scaler(signals, good, subjects, gains)
+        experts = [self._read_signals(scaled, good, subjects, active)]
+        heard = active if linear_active is None else active & linear_active
+        experts += self._read_linear(coordinates, heard)
         if masks is not None:
             shown = (
                 ~later[:, : masks.shape[1]] if masks_active is None else masks_active
@@ -227,33 +292,55 @@ class HybridPredictiveNet(EEGModuleMixin, nn.Module):
         posterior = fuse(*experts)
 
         observed = torch.cat(posterior, dim=2)
-        predicted = self.prednet(observed, active)
+        if self.prednet is None:
+            predicted = observed.roll(1, dims=1)
+        else:
+            predicted = self.prednet(observed, active)
         forecast = torch.where(later[..., None, None, None], predicted, observed)
         compared = (active & later)[..., None, None, None]
         latent_error = (Gaussian.from_map(predicted).mean - posterior.mean) * compared
 
         belief = Gaussian.from_map(forecast)
         latents = self._draw(belief)
-        logits = corrected = self.final_layer(latents)
+        ahead = now = self._decode(latents, None, subjects)
         if self.correction is not None:
             step = self.correction(forecast, observed) * compared
             belief = Gaussian.from_map(forecast + step)
             latents = self._draw(belief)
-            corrected = self.final_layer(latents)
+            now = self._decode(latents, bins, subjects)
         decoded = self.signal_decoder(latents)
         signal_error = (decoded - scaled) * good[:, None, :, None]
         return Rollout(
-            corrected, logits, decoded, signal_error, belief.kl(), latent_error
+            now[0],
+            ahead[0],
+            decoded,
+            signal_error,
+            belief.kl(),
+            latent_error,
+            now[1],
+            ahead[1],
         )
 
     def _read_signals(
-        self, signals: Tensor, good: Tensor, subjects: Tensor
-    ) -> tuple[Gaussian, Tensor, Tensor]:
-        # Whitening and spectra need more precision than bfloat16 has.
-        with torch.autocast(signals.device.type, enabled=False):
-            scaled, good = self.scaler(signals, good, subjects)
-            whitening = self.scaler.whitening(good, subjects)
-            return self.signal_encoder(scaled, whitening, subjects), scaled, good
+        self, scaled: Tensor, good: Tensor, subjects: Tensor, active: Tensor
+    ) -> tuple[Gaussian, Tensor]:
+        """Encode the active windows alone, so that no other enters batch statistics."""
+        channels, rows, columns = self.latent_shape
+        maps = scaled.new_zeros(*active.shape, 2 * channels, rows, columns)
+        if active.sum() > self.training:  # one window has no statistics
+            # Whitening and spectra need more precision than bfloat16 has.
+            with torch.autocast(scaled.device.type, enabled=False):
+                whitening = self.scaler.whitening(good, subjects)
+                maps[active] = self.signal_encoder(scaled, whitening, subjects, active)
+        return Gaussian.from_map(maps), active
+
+    def _read_linear(
+        self, coordinates: Tensor | None, active: Tensor
+    ) -> list[tuple[Gaussian, Tensor]]:
+        if self.linear_encoder is None or coordinates is None:
+            return []
+        maps = self.linear_encoder(coordinates.flatten(0, 1)).unflatten(0, active.shape)
+        return [(Gaussian.from_map(maps), active)]
 
     def _read_masks(
         self, masks: Tensor, shown: Tensor, n_steps: int
@@ -264,8 +351,25 @@ class HybridPredictiveNet(EEGModuleMixin, nn.Module):
 
         return Gaussian(*map(pad, self.mask_encoder(masks))), pad(shown)
 
+    def _decode(
+        self, latents: Tensor, bins: Tensor | None, subjects: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Give the mask logits and the features."""
+        logits = features = latents.new_zeros(*latents.shape[:2], 0, 0)
+        if self.final_layer is not None:
+            logits = self.final_layer(latents)
+        if self.feature_decoder is not None and self.frame_encoder is not None:
+            fast = None
+            if bins is not None:
+                fast = self.frame_encoder(
+                    bins, self.scaler.whitener[subjects], subjects
+                )
+                fast = fast.unflatten(1, (latents.shape[1], -1))
+            features = self.feature_decoder(latents, fast)
+        return logits, features
+
     def _draw(self, belief: Gaussian) -> Tensor:
-        return belief.sample() if self.training else belief.mean
+        return belief.sample() if self.training and self.sample else belief.mean
 
 
 # The mixin appends notes on features of Braindecode's own models, which this one lacks.

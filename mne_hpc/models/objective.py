@@ -14,13 +14,16 @@ class Objective(nn.Module):
     Parameters
     ----------
     forecast, corrected : float
-        Weights of the two readouts' mask losses.
+        Weights of the two readouts' losses on the masks, or on the features if there
+        are no masks.
     signal : float
         Weight of the signal reconstruction.
     kl : float
         Weight of the divergence from the prior.
     latent : float
         Weight of PredNet's squared error.
+    features : float
+        Weight of the features' squared error in the corrected readout, beside masks.
     squared_errors : bool
         Whether reconstructions are scored by squared error, as in the paper, or by
         cross-entropy (masks) and Huber's loss (signals).
@@ -34,16 +37,22 @@ class Objective(nn.Module):
         kl: float = 0.02,
         latent: float = 0.02,
         squared_errors: bool = False,
+        features: float = 0.0,
     ) -> None:
         super().__init__()
         self.squared_errors = squared_errors
         weights = dict(
             forecast=forecast, corrected=corrected, signal=signal, kl=kl, latent=latent
         )
+        weights["features"] = features
         self.weights = {name: weight for name, weight in weights.items() if weight}
 
     def terms(
-        self, rollout: Rollout, masks: Tensor, valid: Tensor
+        self,
+        rollout: Rollout,
+        masks: Tensor,
+        valid: Tensor,
+        ticks: Tensor | None = None,
     ) -> dict[str, Tensor]:
         """Compute the terms that have a weight, unweighted.
 
@@ -55,6 +64,8 @@ class Objective(nn.Module):
             The true masks, from 0 to 1.
         valid : Tensor of bool, shape (batch, n_steps)
             Which steps count.
+        ticks : Tensor, shape (batch, n_steps, n_ticks, n_features) | None
+            The true, standardised features; NaN where they do not count.
 
         Returns
         -------
@@ -63,8 +74,6 @@ class Objective(nn.Module):
         """
         error = rollout.signal_error
         losses = {
-            "forecast": self._mask_loss(rollout.forecast, masks),
-            "corrected": self._mask_loss(rollout.corrected, masks),
             "signal": (
                 error.square()
                 if self.squared_errors
@@ -73,7 +82,16 @@ class Objective(nn.Module):
             "kl": rollout.kl,
             "latent": rollout.latent_error.square(),
         }
-        return {name: mean_over(losses[name], valid) for name in self.weights}
+        terms = {}
+        if ticks is not None:
+            terms["forecast"] = _squared_error(rollout.feature_forecast, ticks)
+            terms["corrected"] = _squared_error(rollout.features, ticks)
+            terms["features"] = terms["corrected"]
+        if rollout.forecast.numel():
+            losses["forecast"] = self._mask_loss(rollout.forecast, masks)
+            losses["corrected"] = self._mask_loss(rollout.corrected, masks)
+        terms |= {name: mean_over(loss, valid) for name, loss in losses.items()}
+        return {name: terms[name] for name in self.weights}
 
     def forward(self, terms: dict[str, Tensor]) -> Tensor:
         """Weigh and add the scalars that :meth:`terms` returns."""
@@ -84,6 +102,12 @@ class Objective(nn.Module):
         if self.squared_errors:
             return (logits.sigmoid() - masks).square()
         return F.binary_cross_entropy_with_logits(logits, masks, reduction="none")
+
+
+def _squared_error(predicted: Tensor, truth: Tensor) -> Tensor:
+    known = truth.isfinite()
+    errors = (predicted - truth.nan_to_num()).square()
+    return (errors * known).sum() / known.sum().clamp(min=1)
 
 
 def mean_over(values: Tensor, steps: Tensor) -> Tensor:

@@ -63,7 +63,11 @@ class SignalScaler(nn.Module):
         self.whitener[subject] = vectors * (values + _SHRINKAGE).rsqrt() @ vectors.T
 
     def forward(
-        self, signals: Tensor, good: Tensor, subjects: Tensor
+        self,
+        signals: Tensor,
+        good: Tensor,
+        subjects: Tensor,
+        gains: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """Scale and clip each window by itself.
 
@@ -75,6 +79,8 @@ class SignalScaler(nn.Module):
             Which channels count.
         subjects : Tensor of int, shape (batch,)
             The row of statistics to use.
+        gains : Tensor, shape (batch, n_steps, n_chans) | None
+            What to divide by besides.
 
         Returns
         -------
@@ -86,15 +92,17 @@ class SignalScaler(nn.Module):
         scale = self.scale[subjects]
         good = good & (scale > 0)
         gain = scale.reciprocal().where(good, 0)[:, None, :, None]
+        gain = gain if gains is None else gain / gains[..., None]
         # Offset and variation are clipped apart, so that drift flattens nothing.
         offset = signals.mean(-1, keepdim=True)
         variation = (signals - offset).mul_(gain).clamp_(-_CLIP, _CLIP)
         offset = (offset - self.center[subjects][:, None, :, None]) * gain
         return variation.add_(offset.clamp(-_CLIP, _CLIP)), good
 
-    def invert(self, scaled: Tensor, subjects: Tensor) -> Tensor:
+    def invert(self, scaled: Tensor, subjects: Tensor, gains: Tensor | None) -> Tensor:
         """Return (batch, n_steps, n_chans, n_times) to the signals' own units."""
         scale, center = self.scale[subjects], self.center[subjects]
+        scaled = scaled if gains is None else scaled * gains[..., None]
         return scaled * scale[:, None, :, None] + center[:, None, :, None]
 
     def whitening(self, good: Tensor, subjects: Tensor) -> Tensor:

@@ -57,13 +57,18 @@ def cut_windows(
     picks: Any = None,
     sfreq: float | None = None,
     reject: Mapping[str, float] | None = None,
+    least: int = 2,
 ) -> Windows:
     """Cut Epochs into windows, as :class:`~mne_hpc.WindowEpocher` describes."""
     parts = list_epochs(X)
     info = _pick(parts[0].info, picks)
     n_samples = _check_alike(parts, info, picks)
-    samples = _window_samples(n_samples, window, info["sfreq"])
+    samples = _window_samples(n_samples, window, info["sfreq"], least)
     n_times = samples.shape[1]
+    after = np.arange(
+        math.floor(len(samples) * window * info["sfreq"] + 0.5), n_samples
+    )
+    n_after = round(len(after) * (sfreq or info["sfreq"]) / info["sfreq"])
     limits = _rejection_limits(reject, info)
     if sfreq is not None and sfreq != info["sfreq"]:
         n_times = count_samples(window, sfreq)
@@ -84,15 +89,18 @@ def cut_windows(
         window=float(window),
         info=info,
         metadata=metadata,
+        tail=np.zeros((shape[0], shape[2], n_after), np.float32),
     )
     info["bads"] = np.array(info.ch_names)[~windows.good.any(0)].tolist()
     spans = [spans for part in parts for spans in _bad_spans(part)]
-    for valid, times, epoch_spans in zip(
-        windows.valid, windows.times, spans, strict=True
+    for valid, tail, times, epoch_spans in zip(
+        windows.valid, windows.rest, windows.times, spans, strict=True
     ):
         begin, end = np.reshape(epoch_spans, (-1, 2, 1)).swapaxes(0, 1)
         end = np.maximum(end - 1e-6, begin + 1e-6)
         valid[:] = ~((begin < times + window - 1e-6) & (end > times)).any(0)
+        if ((begin < times[0] + windows.duration) & (end > times[-1] + window)).any():
+            tail[:] = np.nan
 
     row = 0
     for part in parts:
@@ -103,6 +111,7 @@ def cut_windows(
             for epoch in block:
                 cut = epoch[:, first_sample(part) + samples].swapaxes(0, 1)
                 _store(windows, row, cut, limits)
+                _store_tail(windows, row, epoch[:, first_sample(part) + after], limits)
                 row += 1
     return windows
 
@@ -153,12 +162,26 @@ def _store(windows: Windows, row: int, cut: np.ndarray, limits: np.ndarray) -> N
         )
     windows.valid[row] &= (np.ptp(cut, axis=-1) <= limits).all(-1)
     cut[~windows.valid[row]] = 0
-    if cut.shape[-1] != windows.shape[-1]:
-        # Window by window, so that the filter carries nothing back from the next one.
-        offset = cut.mean(-1, keepdims=True)
-        up, down = windows.shape[-1], cut.shape[-1]
-        cut = resample_poly(cut - offset, up, down, -1, padtype="reflect") + offset
-    windows.data[row] = cut
+    windows.data[row] = _resample(cut, windows.shape[-1])
+
+
+def _store_tail(
+    windows: Windows, row: int, cut: np.ndarray, limits: np.ndarray
+) -> None:
+    tail = windows.rest[row]
+    if tail.size:
+        cut[~windows.good[row]] = 0
+        clean = np.isfinite(cut).all() and (np.ptp(cut, axis=-1) <= limits).all()
+        tail += _resample(cut, tail.shape[-1]) if clean else np.nan
+
+
+def _resample(cut: np.ndarray, n_times: int) -> np.ndarray:
+    """Resample window by window, so that nothing is carried back from the next one."""
+    if cut.shape[-1] == n_times:
+        return cut
+    offset, length = cut.mean(-1, keepdims=True), cut.shape[-1]
+    padding = "reflect" if length > 1 else "constant"
+    return resample_poly(cut - offset, n_times, length, -1, padtype=padding) + offset
 
 
 def _pick(info: mne.Info, picks: Any) -> mne.Info:
@@ -218,15 +241,18 @@ def count_samples(window: float, sfreq: float) -> int:
     return math.floor(window * sfreq + 1e-6)
 
 
-def _window_samples(n_samples: int, window: float, sfreq: float) -> np.ndarray:
+def _window_samples(
+    n_samples: int, window: float, sfreq: float, least: int
+) -> np.ndarray:
     """Index each window's samples. Each start is rounded by itself, so none drifts."""
     n_times = count_samples(window, sfreq)
     starts = np.floor(np.arange(n_samples // n_times) * window * sfreq + 0.5)
     starts = starts[starts + n_times <= n_samples].astype(int)
-    if len(starts) < 2:
+    if len(starts) < least:
         raise ValueError(
             f"The epochs last {max(0, n_samples) / sfreq:g} s from time 0 on, which is "
-            f"shorter than two windows of {window:g} s."
+            f"shorter than {'two windows' if least > 1 else 'one window'} of "
+            f"{window:g} s."
         )
     return starts[:, None] + np.arange(n_times)
 

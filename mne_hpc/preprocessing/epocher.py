@@ -54,4 +54,4 @@ class WindowEpocher(StatelessTransformer):
         -------
         Windows, shape (n_epochs, n_windows, n_chans, n_times)
         """
-        return cut_windows(X, self.window, self.picks, self.sfreq, self.reject)
+        return cut_windows(X, self.window, self.picks, self.sfreq, self.reject, 1)

@@ -13,6 +13,10 @@ class StatelessTransformer(TransformerMixin, BaseEstimator):
         """Do nothing, and return the transformer."""
         return self
 
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Let a pipeline set its output. This step gives Windows in any case."""
+        return self
+
     def __sklearn_tags__(self) -> Tags:
         """Tell scikit-learn that no fit is needed."""
         tags = super().__sklearn_tags__()

@@ -1,0 +1,79 @@
+"""Fit a network to its data before training: its sizes, its scaling, its data sets."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from skorch.utils import to_tensor
+from torch import Tensor
+
+from ..linear.factor import LinearFactor
+from ..model_selection import Holdout
+from ..models.devices import has_room
+from ..models.network import HybridPredictiveNet
+from .inputs import InputSpec
+from .sequences import Sequences
+
+_SCALER_WINDOWS = 2000
+_LEAST_UPDATES = 12  # in a pass
+
+
+def network_sizes(spec: InputSpec, factor: LinearFactor | None) -> dict[str, Any]:
+    """Give the network's arguments that follow from the data."""
+    sizes: dict[str, Any] = {
+        "n_chans": len(spec.ch_names),
+        "n_times": spec.n_times,
+        "sfreq": spec.sfreq,
+        "mask_shape": spec.mask_shape,
+        "n_subjects": len(spec.subjects),
+        "n_coordinates": factor.n_coordinates if factor else 0,
+    }
+    if factor and (clock := factor.clock):
+        layout = clock.n_parts, clock.n_ticks, clock.stride, clock.rate
+        sizes["feature_sizes"] = (spec.n_features, *layout)
+    return sizes
+
+
+def learn_scaling(network: HybridPredictiveNet, data: Sequences, rows: range) -> None:
+    """Learn some subjects' ``rows`` of the scaling from training sequences."""
+    windows, epochs = data.windows, np.unique(data.rows)
+    for subject in rows:
+        own = epochs[data.subjects[epochs] == subject]
+        # A subject met only in validation starts from everyone's statistics.
+        own = own if subject and len(own) else epochs
+        epoch, step = np.nonzero(windows.valid[own, : data.span.stop])
+        some = torch.randperm(len(step))[:_SCALER_WINDOWS].numpy()
+        epoch, step = own[epoch[some]], step[some]
+        sample = [windows.data[epoch, step], windows.good[epoch]]
+        signals, good = to_tensor(sample, network.scaler.scale.device)
+        if len(step):
+            network.scaler.fit(signals, good, subject)
+
+
+def carry_over(old: dict[str, Tensor], network: HybridPredictiveNet) -> None:
+    """Load weights into a network that has more subjects, who start as unknown ones."""
+    for name, new in network.state_dict().items():
+        if name in old and new.shape != old[name].shape:
+            added = old[name][:1].expand(len(new) - len(old[name]), *new.shape[1:])
+            old[name] = torch.cat([old[name], added])
+    network.load_state_dict(old)
+
+
+def split_sequences(
+    every: Sequences, holdout: Holdout, batch_size: int, resident_on: str | None
+) -> tuple[Sequences, Sequences | None]:
+    """Give the training and the validation sequences.
+
+    Small data are repeated, so that a pass has enough updates.
+    """
+    bank = every.windows.mask_bank
+    arrays = every.windows.data, np.empty(0) if bank is None else bank
+    if resident_on and has_room(sum(a.nbytes for a in arrays), resident_on):
+        signals, masks = (torch.tensor(a, device=resident_on) for a in arrays)
+        every = replace(every, resident=(signals, masks))
+    train = replace(every, rows=holdout.train, span=every.span[: holdout.border])
+    valid = replace(every, rows=holdout.valid, span=every.span[holdout.border :])
+    repeats = max(1, math.ceil((_LEAST_UPDATES - 0.5) * batch_size / len(train)))
+    return replace(train, rows=np.tile(train.rows, repeats)), valid or None

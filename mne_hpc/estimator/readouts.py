@@ -1,0 +1,112 @@
+"""Run the network and the linear factor over sequences, and join their beliefs."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from skorch.utils import to_tensor
+from torch import Tensor
+
+from .sequences import SequenceLoader, Sequences
+
+_BATCH = 64
+
+
+class Belief(NamedTuple):
+    """One readout of a data set's epochs. A view that the model lacks is empty.
+
+    Attributes
+    ----------
+    logits : ndarray, shape (n_epochs, n_windows, height, width)
+    ticks : ndarray, shape (n_epochs, n_ticks, n_features)
+        Standardised.
+    """
+
+    logits: np.ndarray
+    ticks: np.ndarray
+
+
+@torch.no_grad()
+def run(
+    net: Any, data: Sequences, compute: Callable[[dict[str, Tensor]], list[Tensor]]
+) -> list[np.ndarray]:
+    """Compute tensors of shape (batch, n_steps, ...), as (n_epochs, n_windows, ...).
+
+    The windows start with the span's first, and fill the last sequence.
+    """
+    net.module_.eval()
+    batches = [
+        [part.cpu().numpy() for part in compute(to_tensor(inputs, net.device))]
+        for inputs, _ in SequenceLoader(data, _BATCH)
+    ]
+    shape = len(data.rows), len(data.starts) * data.n_steps
+    return [
+        np.concatenate(parts).reshape(*shape, *parts[0].shape[2:])
+        for parts in zip(*batches, strict=True)
+    ]
+
+
+def network_beliefs(net: Any, data: Sequences, *aheads: bool) -> list[Belief]:
+    """Give the network's forecast or corrected readout, for each of ``aheads``."""
+    fields = [("corrected", "features"), ("forecast", "feature_forecast")]
+
+    def compute(inputs: dict[str, Tensor]) -> list[Tensor]:
+        rollout = net.infer(inputs)
+        return [getattr(rollout, name) for ahead in aheads for name in fields[ahead]]
+
+    arrays = run(net, data, compute)
+    return [
+        Belief(_lay_windows(logits, data), _lay_ticks(ticks, data))
+        for logits, ticks in zip(arrays[::2], arrays[1::2], strict=True)
+    ]
+
+
+def linear_belief(data: Sequences, ahead: bool) -> Belief:
+    """Give the linear factor's readout."""
+    factor, rows = data.factor, data.rows
+    assert factor is not None and data.reading is not None
+    reading, cued = data.reading[rows], data.windows[rows] if data.cued else None
+    logits = ticks = np.empty(0, np.float32)
+    if factor.masks is not None:
+        logits = factor.mask_logits(reading, cued, data.n_steps, ahead)
+        logits, cued = logits[:, : data.windows.shape[1]], None
+    if factor.features is not None:
+        ticks = factor.feature_ticks(reading, cued, data.n_steps, ahead)
+    return Belief(logits, ticks)
+
+
+def belief(net: Any, data: Sequences, ahead: bool) -> Belief:
+    """Give the model's readout, the product of both factors'."""
+    (own,), product = network_beliefs(net, data, ahead), net.network.product
+    if product is None:
+        return own
+    joined = [
+        product(torch.from_numpy(a), torch.from_numpy(b), ahead, data.cued).numpy()
+        if a.size
+        else a
+        for a, b in zip(own, linear_belief(data, ahead), strict=True)
+    ]
+    return Belief(*joined)
+
+
+def _lay_windows(values: np.ndarray, data: Sequences) -> np.ndarray:
+    after = max(0, data.windows.shape[1] - data.span.start - values.shape[1])
+    if data.span.start or after:
+        values = np.pad(values, [(0, 0), (data.span.start, after), (0, 0), (0, 0)])
+    return values[:, : data.windows.shape[1]]
+
+
+def _lay_ticks(values: np.ndarray, data: Sequences) -> np.ndarray:
+    """Put each sequence's ticks in their place; they overlap if windows split ticks."""
+    clock = data.factor and data.factor.clock
+    if not clock or data.reading is None:
+        return np.empty(0, np.float32)
+    values = values.reshape(len(values), len(data.starts), -1, values.shape[-1])
+    ticks = np.zeros((len(values), *data.reading.ticks.shape[1:]), np.float32)
+    for first, own in zip(
+        clock.first_ticks(data.starts), values.swapaxes(0, 1), strict=True
+    ):
+        place = ticks[:, first : first + own.shape[1]]
+        place[:] = own[:, : place.shape[1]]
+    return ticks

@@ -1,0 +1,1 @@
+"""The factor of the model that is solved in closed form, in NumPy."""

@@ -1,0 +1,105 @@
+"""One time grid for features at any rate."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+_USUAL_RATE = 64  # ticks a second, unless the frames are faster
+_TOP_RATE = 256
+_N_PARTS = 8
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Ticks that divide the frames evenly, and bins of signal that divide the ticks.
+
+    Attributes
+    ----------
+    fps : float
+        Frames a second.
+    sfreq : float
+        Samples a second.
+    window : float
+        Seconds in a window.
+    """
+
+    fps: float
+    sfreq: float
+    window: float
+
+    @cached_property
+    def rate(self) -> float:
+        """Ticks a second."""
+        if self.fps > _TOP_RATE:
+            return self.fps / math.ceil(self.fps / _TOP_RATE)
+        most = max(1, int(min(_USUAL_RATE, self.sfreq) / self.fps + 1e-6))
+        rates = self.fps * np.arange(most, most // 2, -1)
+        whole = np.isclose(self.sfreq / rates, np.round(self.sfreq / rates))
+        return float(rates[whole.argmax()])
+
+    @property
+    def stride(self) -> int:
+        """Bins of signal in a tick."""
+        return 2 if self.rate <= _USUAL_RATE and self.sfreq > 1.2 * self.rate else 1
+
+    @property
+    def bin_rate(self) -> float:
+        """Bins of signal a second."""
+        return self.rate * self.stride
+
+    @property
+    def n_ticks(self) -> int:
+        """Ticks in a window, rounded up."""
+        return math.ceil(self.window * self.rate - 1e-6)
+
+    @property
+    def n_parts(self) -> int:
+        """Parts of a window, whose means stand for its features in the latents."""
+        n_frames = max(1, round(self.window * self.fps))
+        return n_frames if n_frames < 2 * _N_PARTS else _N_PARTS
+
+    def count_ticks(self, n_frames: int) -> int:
+        """Count the ticks in so many frames."""
+        return math.ceil(n_frames / self.fps * self.rate - 1e-6)
+
+    def first_ticks(self, windows: np.ndarray) -> np.ndarray:
+        """Find the first tick that starts in each of these windows."""
+        return np.ceil(windows * self.window * self.rate - 1e-6).astype(int)
+
+    def windows_of(self, count: int, rate: float) -> np.ndarray:
+        """Find the window in which each of so many intervals starts."""
+        return (np.arange(count) / rate / self.window + 1e-6).astype(int)
+
+
+def rebin(values: np.ndarray, rate: float, new_rate: float, count: int) -> np.ndarray:
+    """Average a step function over other intervals.
+
+    Parameters
+    ----------
+    values : ndarray, shape (n_epochs, n_intervals, n_series)
+        NaN where unknown.
+    rate, new_rate : float
+        Intervals a second.
+    count : int
+        The number of new intervals.
+
+    Returns
+    -------
+    ndarray of float32, shape (n_epochs, count, n_series)
+        NaN where nothing is known.
+    """
+    old, new = np.arange(values.shape[1] + 1) / rate, np.arange(count + 1) / new_rate
+    edges = np.union1d(old, new)
+    lengths, middles = np.diff(edges), (edges[1:] + edges[:-1]) / 2
+    kept = (middles < min(old[-1], new[-1])) & (lengths * max(rate, new_rate) > 1e-4)
+    cells = [np.searchsorted(grid, middles[kept]) - 1 for grid in (new, old)]
+    overlap = sparse.csr_array((lengths[kept], cells), (count, values.shape[1]))
+    result = np.full((len(values), count, values.shape[2]), np.nan, np.float32)
+    for epoch, out in zip(values, result, strict=True):
+        known = np.isfinite(epoch)
+        weights = overlap @ known
+        np.divide(overlap @ np.where(known, epoch, 0), weights, out, where=weights > 0)
+    return result

@@ -1,0 +1,248 @@
+"""Experts that each decode a window's coordinates from one aspect of its signals."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from scipy import fft
+from scipy.ndimage import gaussian_filter1d
+
+from .regression import inverse_root, leading_axes, solve_ridge
+
+_BANDS = (4, 8, 14, 30, 46)  # Hz
+_MOST_INPUTS = 512  # of a ridge regression
+_WAVEFORM_PENALTIES = (1e-4, 0.1, 3)
+_SPECTRUM_PENALTIES = (1e-2, 3)
+_N_AXES = 64  # the channels' principal axes in which rhythms are sought
+_N_RHYTHMS = 6  # sources in a band
+_N_GUIDES = 8  # coordinates that guide that search
+
+N_EXPERTS = 1 + len(_WAVEFORM_PENALTIES) + len(_SPECTRUM_PENALTIES) + len(_BANDS) - 1
+
+
+class Aspects(NamedTuple):
+    """What the experts read of some windows; each starts with (n_windows, n_chans).
+
+    Attributes
+    ----------
+    cosines : ndarray
+        The waveform's cosine transform, up to about 32 Hz.
+    log_power : ndarray
+        In bands that are as narrow as the number of channels allows.
+    bands : list of ndarray
+        Each broad band's Fourier coefficients, as real numbers.
+    """
+
+    cosines: np.ndarray
+    log_power: np.ndarray
+    bands: list[np.ndarray]
+
+    @classmethod
+    def of(cls, x: np.ndarray, sfreq: float) -> "Aspects":
+        """Describe scaled windows, (n_windows, n_chans, n_times)."""
+        _, n_chans, n_times = x.shape
+        n_cosines = int(np.clip(64 * n_times / sfreq, 16, 64))
+        cosines = fft.dct(x, norm="forward")[..., :n_cosines].copy()
+        spectrum = fft.rfft(x, norm="forward")
+        frequencies = fft.rfftfreq(n_times, 1 / sfreq)
+        n_narrow = int(np.clip(_MOST_INPUTS // n_chans, 4, 24))
+        edges = np.geomspace(4, _BANDS[-1], n_narrow - 1)
+        labels = np.digitize(frequencies[1:], edges)
+        members = (labels[:, None] == np.unique(labels)).astype(np.float32)
+        power = np.square(abs(spectrum[..., 1:])) @ members
+        bands = [
+            spectrum[..., (frequencies >= low) & (frequencies < high)]
+            for low, high in pairwise(_BANDS)
+        ]
+        return cls(
+            cosines,
+            np.log(power + 1e-6),
+            [np.concatenate([band.real, band.imag], -1) for band in bands],
+        )
+
+    def take(self, rows: np.ndarray) -> "Aspects":
+        """Select windows."""
+        bands = [band[rows] for band in self.bands]
+        return Aspects(self.cosines[rows], self.log_power[rows], bands)
+
+
+@dataclass
+class Ridge:
+    """Ridge regressions at several penalties.
+
+    Attributes
+    ----------
+    mean : ndarray, shape (n_inputs,)
+    weights : ndarray, shape (n_penalties, n_inputs, n_coordinates)
+    """
+
+    mean: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def fit(cls, x: np.ndarray, u: np.ndarray, penalties: tuple[float, ...]) -> "Ridge":
+        """Regress coordinates on (n_windows, ...)."""
+        x = x.reshape(len(x), -1)
+        centred = x - x.mean(0)
+        gram = (centred.T @ centred).astype(float)
+        return cls(x.mean(0), solve_ridge(gram, centred.T @ u, penalties))
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        """Decode to (n_penalties, n_windows, n_coordinates)."""
+        return (x.reshape(len(x), -1) - self.mean) @ self.weights
+
+
+@dataclass
+class Evoked:
+    """Match a window with each coordinate's evoked response.
+
+    The noise is taken to be a product of a spatial and a temporal covariance, and a
+    response to have few sources, latencies and frequencies. So a few dozen trials do.
+
+    Attributes
+    ----------
+    mean : ndarray, shape (n_chans, n_cosines)
+    spatial, temporal : ndarray
+        The whiteners.
+    templates : ndarray, shape (n_coordinates, n_chans, n_cosines)
+    """
+
+    mean: np.ndarray
+    spatial: np.ndarray
+    temporal: np.ndarray
+    templates: np.ndarray
+
+    @classmethod
+    def fit(cls, cosines: np.ndarray, u: np.ndarray) -> "Evoked":
+        """Estimate the noise and the responses."""
+        x = cosines - cosines.mean(0)
+        sizes = np.sqrt(np.square(x).mean((0, 1))) + 1e-9
+        # Drift must not set the scale of the shrinkage.
+        temporal = damping = np.diag((sizes[1:].max() / sizes).clip(max=1))
+        trust = np.ones((len(x), 1, 1), np.float32)
+        for _ in range(2):
+            z = x @ temporal * trust
+            spatial = inverse_root(np.tensordot(z, z, ((0, 2), (0, 2))), 0.03)
+            z = spatial @ x @ damping
+            scatter = np.tensordot(z * trust**2, z, ((0, 1), (0, 1)))
+            whitener = inverse_root(scatter / z[..., 0].size, 0.15)
+            temporal, z = damping @ whitener, z @ whitener
+            power = np.square(z).mean((1, 2), keepdims=True)
+            typical = np.median(power) + 1e-12
+            trust = (power / typical).clip(1) ** -0.5
+        spatial /= np.sqrt(typical)
+        z *= trust**2 / np.sqrt(typical)
+        responses = np.tensordot(u - u.mean(0), z, (0, 0)) / len(z)
+        return cls(cosines.mean(0), spatial, temporal, _denoise(responses))
+
+    def predict(self, cosines: np.ndarray) -> np.ndarray:
+        """Decode to (1, n_windows, n_coordinates)."""
+        z = self.spatial @ (cosines - self.mean) @ self.temporal
+        # A noisy window is weaker evidence, in proportion to its variance.
+        z /= np.square(z).mean((1, 2), keepdims=True).clip(1)
+        return np.tensordot(z, self.templates, ((1, 2), (1, 2)))[None]
+
+
+def _denoise(responses: np.ndarray) -> np.ndarray:
+    """Keep each response's strong sources, latencies and frequencies."""
+
+    def strong_sources(x: np.ndarray) -> np.ndarray:
+        left, values, right = np.linalg.svd(x, full_matrices=False)
+        return left * (values**3 / (values[:, :1] ** 2 + 1e-30))[:, None] @ right
+
+    def profile(x: np.ndarray, width: float) -> np.ndarray:
+        energy = gaussian_filter1d(np.square(x).mean(1, keepdims=True), width)
+        return np.sqrt(energy / (energy.max(-1, keepdims=True) + 1e-30))
+
+    rough = strong_sources(responses)
+    when = profile(fft.idct(rough, norm="ortho"), 2)
+    timed = fft.dct(fft.idct(responses, norm="ortho") * when, norm="ortho")
+    return strong_sources(timed * profile(rough, 4))
+
+
+@dataclass
+class Rhythm:
+    """Regress on the log covariance of the sources whose power follows the stimulus.
+
+    Attributes
+    ----------
+    filters : ndarray, shape (n_sources, n_chans)
+    ridge : Ridge
+    """
+
+    filters: np.ndarray
+    ridge: Ridge
+
+    @classmethod
+    def fit(cls, band: np.ndarray, u: np.ndarray) -> "Rhythm":
+        """Find the sources in (n_windows, n_chans, n_coefficients)."""
+        power = np.square(band).sum((1, 2), keepdims=True)
+        z = band / np.sqrt(np.maximum(power, np.median(power) + 1e-12))
+        covariance = np.tensordot(z, z, ((0, 2), (0, 2))) / len(z)
+        axes = leading_axes(covariance, _N_AXES)
+        axes = inverse_root(axes @ covariance @ axes.T, 1e-3) @ axes
+        z = axes @ z
+        guides = (u - u.mean(0))[:, :_N_GUIDES]
+        changes = np.tensordot(guides, z @ z.mT, (0, 0))
+        filters = leading_axes((changes @ changes).sum(0), _N_RHYTHMS) @ axes
+        filters /= np.sqrt(np.median(power) + 1e-12)
+        return cls(filters, Ridge.fit(_log_covariance(filters @ band), u, (0.03,)))
+
+    def predict(self, band: np.ndarray) -> np.ndarray:
+        """Decode to (1, n_windows, n_coordinates)."""
+        return self.ridge.predict(_log_covariance(self.filters @ band))
+
+
+def _log_covariance(sources: np.ndarray) -> np.ndarray:
+    values, vectors = np.linalg.eigh(sources @ sources.mT)
+    logarithm = vectors * np.log(values.clip(0) + 0.1)[:, None] @ vectors.mT
+    return logarithm[:, *np.triu_indices(sources.shape[1])]
+
+
+@dataclass
+class Experts:
+    """All the experts, fitted on the same windows.
+
+    Attributes
+    ----------
+    evoked : Evoked
+    axes : ndarray, shape (n_axes, n_chans)
+        The whitened principal axes on which ``waveform`` reads the lowest cosines.
+    waveform, spectrum : Ridge
+    rhythms : list of Rhythm
+    """
+
+    evoked: Evoked
+    axes: np.ndarray
+    waveform: Ridge
+    spectrum: Ridge
+    rhythms: list[Rhythm]
+
+    @classmethod
+    def fit(cls, x: Aspects, u: np.ndarray) -> "Experts":
+        """Fit to coordinates, (n_windows, n_coordinates)."""
+        evoked = Evoked.fit(x.cosines, u)
+        spatial = evoked.spatial
+        axes = leading_axes(-spatial, 32) @ spatial
+        return cls(
+            evoked,
+            axes,
+            Ridge.fit(_slow(x, evoked, axes), u, _WAVEFORM_PENALTIES),
+            Ridge.fit(x.log_power, u, _SPECTRUM_PENALTIES),
+            [Rhythm.fit(band, u) for band in x.bands],
+        )
+
+    def predict(self, x: Aspects) -> np.ndarray:
+        """Decode to (n_windows, n_coordinates, n_experts), the evoked expert first."""
+        outputs = [
+            self.evoked.predict(x.cosines),
+            self.waveform.predict(_slow(x, self.evoked, self.axes)),
+            self.spectrum.predict(x.log_power),
+            *map(Rhythm.predict, self.rhythms, x.bands),
+        ]
+        return np.concatenate(outputs).transpose(1, 2, 0)
+
+
+def _slow(x: Aspects, evoked: Evoked, axes: np.ndarray) -> np.ndarray:
+    return axes @ x.cosines @ evoked.temporal[:, : _MOST_INPUTS // len(axes)]

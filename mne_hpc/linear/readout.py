@@ -1,0 +1,51 @@
+"""From coordinates, cues and spotlights to the logits of a mask."""
+
+import numpy as np
+from scipy.optimize import least_squares
+from scipy.special import expit, logit
+
+_FLOOR = 0.01
+_PIXELS = 40_000
+_PRIOR_SD = 2.0
+
+
+def safe_logit(probabilities: np.ndarray) -> np.ndarray:
+    """Give logits that stay finite."""
+    return logit(probabilities.clip(_FLOOR, 1 - _FLOOR))
+
+
+def stack_maps(
+    mean: np.ndarray, change: np.ndarray, others: list[np.ndarray]
+) -> np.ndarray:
+    """Stack the maps that the logits are a sum of, (n_windows, n_maps, height, width).
+
+    ``change`` is the linear estimate's departure from the mean mask, and its logit
+    comes first.
+    """
+    maps = safe_logit(mean + change), safe_logit(mean), 0 * mean + 1, change, *others
+    return np.stack(np.broadcast_arrays(*maps), 1)
+
+
+def fit_weights(maps: np.ndarray, masks: np.ndarray, n_windows: int) -> np.ndarray:
+    """Weigh the maps for the least Brier score, alike for all pixels.
+
+    The prior, which counts for less with more windows, is the linear estimate as it is.
+    """
+    x, y = np.moveaxis(maps, 1, -1).reshape(-1, maps.shape[1]), masks.ravel()
+    some = np.random.default_rng(0).integers(len(y), size=_PIXELS)
+    x, y, usual = x[some].astype(float), y[some], np.eye(x.shape[1])[0]
+    spread = np.sqrt(np.mean((expit(x[:, 0]) - y) ** 2))
+    stiffness = spread * np.sqrt(len(y) / (4 * n_windows)) / _PRIOR_SD
+
+    def residuals(weights: np.ndarray) -> np.ndarray:
+        return np.append(expit(x @ weights) - y, stiffness * (weights - usual))
+
+    def slopes(weights: np.ndarray) -> np.ndarray:
+        p = expit(x @ weights)[:, None]
+        return np.vstack([p * (1 - p) * x, stiffness * np.eye(len(usual))])
+
+    # The estimate may be sharpened or softened, but never turned around.
+    lowest = np.where(np.isin(np.arange(len(usual)), (0, 3)), 0, -np.inf)
+    start = usual + 0.1 * np.isfinite(lowest)  # away from the bounds
+    found = least_squares(residuals, start, slopes, (lowest, np.inf), ftol=1e-5)
+    return found.x.astype(np.float32)

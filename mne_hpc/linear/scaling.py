@@ -1,0 +1,130 @@
+"""Bring one subject's signals to a common scale, whatever the day's gain."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.signal.windows import hann
+
+from ..windows import Windows
+from .regression import inverse_root
+
+# In other types, such as EOG and EMG, the amplitude is the signal.
+_BRAIN_TYPES = ("eeg", "mag", "grad", "csd", "seeg", "ecog", "dbs")
+_CLIP = 12.0  # in robust standard deviations
+_FLAT = 1e-5  # variation below this share of the offset is rounding error
+_GAIN_BAND = (2, 45)  # Hz
+
+
+@dataclass
+class Scaling:
+    """One subject's typical signals.
+
+    Attributes
+    ----------
+    center, scale : ndarray, shape (n_chans,)
+        The median offset and spread of a window. A flat channel has scale 0.
+    limit : ndarray, shape (n_chans,)
+        Where scaled signals are clipped.
+    spectrum : ndarray, shape (n_chans, n_frequencies)
+        The median log amplitude of a window.
+    amplifiers : ndarray of bool, shape (n_types, n_chans)
+        The channels that share each gain.
+    unsteadiness : ndarray, shape (n_types,)
+        The variance of a window's log gain within an epoch.
+    covariance : ndarray, shape (n_chans, n_chans)
+        Of the scaled signals, within windows.
+    """
+
+    center: np.ndarray
+    scale: np.ndarray
+    limit: np.ndarray
+    spectrum: np.ndarray
+    amplifiers: np.ndarray
+    unsteadiness: np.ndarray
+    covariance: np.ndarray
+
+    @classmethod
+    def fit(cls, windows: Windows, follow_gain: bool) -> "Scaling":
+        """Measure the valid windows."""
+        offset, spread = windows.data.mean(-1), windows.data.std(-1)
+        dead = ~windows.valid[..., None] | (spread <= _FLAT * abs(offset))
+
+        def typical(values: np.ndarray) -> np.ndarray:
+            hidden = np.broadcast_to(dead.T, values.T.shape).T
+            rows = np.ma.array(values, mask=hidden).reshape(-1, *values.shape[2:])
+            return np.ma.median(rows, axis=0).filled(0).astype(np.float32)
+
+        center, scale = typical(offset), typical(spread)
+        wander = 1.5 * typical(abs(offset - center)) / np.where(scale, scale, 1)
+        types = np.array(windows.info.get_channel_types())
+        kinds = [kind for kind in _BRAIN_TYPES if kind in types and follow_gain]
+        scaling = cls(
+            center=center,
+            scale=scale,
+            limit=_CLIP * np.hypot(1, wander),
+            spectrum=typical(
+                np.array([_log_spectrum(x, windows) for x in windows.data])
+            ),
+            amplifiers=np.array(kinds, str)[:, None] == types,
+            unsteadiness=np.zeros(len(kinds)),
+            covariance=np.eye(len(scale), dtype=np.float32),
+        )
+        levels = np.ma.masked_invalid(scaling._levels(windows))
+        scaling.unsteadiness = levels.var(1).mean(0).filled(0)
+        x = scaling.apply(windows, windows.data, scaling.gains(windows))[windows.valid]
+        x -= x.mean(-1, keepdims=True)
+        # No window weighs more than a typical one, so blinks do not set the axes.
+        x /= np.sqrt(np.square(x).mean((1, 2), keepdims=True).clip(1))
+        scaling.covariance = np.tensordot(x, x, ((0, 2), (0, 2))) / max(x[:, 0].size, 1)
+        return scaling
+
+    def gains(self, windows: Windows) -> np.ndarray:
+        """Estimate the gain from each epoch's windows so far, (..., n_chans)."""
+        levels = self._levels(windows)
+        # The posterior mean, where the log gain is a standard normal beforehand.
+        weight = np.isfinite(levels).cumsum(1) + self.unsteadiness + 1e-9
+        logs = np.nancumsum(levels, axis=1) / weight
+        return np.exp(logs @ self.amplifiers).astype(np.float32)
+
+    def apply(
+        self, windows: Windows, data: np.ndarray, gains: np.ndarray
+    ) -> np.ndarray:
+        """Scale and clip (n_epochs, n_windows, n_chans, n_times); fill bad channels."""
+        good = windows.good & (self.scale > 0)
+        factor = good[:, None] / np.where(self.scale, self.scale, 1) / gains
+        scaled = data - self.center[:, None]
+        scaled *= factor[..., None]
+        scaled.clip(-self.limit[:, None], self.limit[:, None], out=scaled)
+        for epoch, kept in zip(scaled, good, strict=True):
+            if kept.any() and (lost := ~kept & (self.scale > 0)).any():
+                known = self.covariance[np.ix_(kept, kept)] + 1e-3 * np.eye(kept.sum())
+                fill = np.linalg.solve(known, self.covariance[np.ix_(kept, lost)])
+                epoch[:, lost] = fill.T @ epoch[:, kept]
+        return scaled
+
+    def whitener(self) -> np.ndarray:
+        """Give the matrix that decorrelates the scaled channels."""
+        return inverse_root(self.covariance, 1e-3)
+
+    def _levels(self, windows: Windows) -> np.ndarray:
+        """Give each window's log gain, (n_epochs, n_windows, n_types), or NaN.
+
+        The median over channels and frequencies is moved by no one source or rhythm.
+        """
+        levels = np.full((*windows.valid.shape, len(self.amplifiers)), np.nan)
+        for row, epoch in enumerate(windows.data if len(self.amplifiers) else []):
+            ratios = _log_spectrum(epoch, windows) - self.spectrum
+            alive = windows.good[row] & (self.scale > 0)
+            for kind, channels in enumerate(self.amplifiers & alive):
+                if (own := ratios[:, channels]).size:
+                    levels[row, :, kind] = np.median(own, axis=(1, 2))
+        # A window that is a thousand times too small is flat, and tells nothing.
+        return np.where(windows.valid[..., None] & (levels > -7), levels, np.nan)
+
+
+def _log_spectrum(epoch: np.ndarray, windows: Windows) -> np.ndarray:
+    n_times = epoch.shape[-1]
+    frequencies = np.fft.rfftfreq(n_times, 1 / windows.info["sfreq"])
+    band = (frequencies >= _GAIN_BAND[0]) & (frequencies <= _GAIN_BAND[1])
+    tapered = (epoch - epoch.mean(-1, keepdims=True)) * hann(n_times, sym=False)
+    return np.log(abs(np.fft.rfft(tapered)[..., band]) + 1e-30).astype(np.float32)

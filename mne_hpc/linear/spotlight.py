@@ -1,0 +1,142 @@
+"""Read a position on the screen from the signals, and light up the mask there."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.stats import norm
+
+from .regression import inverse_root
+
+N_GLANCES = 5  # positions in a window
+WIDTHS = (0.02, 0.05, 0.15)  # in screen widths
+_MOST_WINDOWS = 400
+_N_ROUNDS = 20
+_ASTRAY = 0.2  # odds that a glance is not at a person
+
+
+def centroids(masks: np.ndarray) -> np.ndarray:
+    """Give the row and the column of the people's centre, (..., 2), or else NaN.
+
+    Both run from -0.5 to 0.5 across the screen.
+    """
+    area = masks.sum((-2, -1))
+    moments = [p @ _centres(p.shape[-1]) for p in (masks.sum(-1), masks.sum(-2))]
+    return np.stack(moments, -1) / np.where(area > 0, area, np.nan)[..., None]
+
+
+def glances(x: np.ndarray) -> np.ndarray:
+    """Average (n_windows, n_chans, n_times) to (n_windows, N_GLANCES, n_chans)."""
+    parts = np.array_split(x.repeat(-(-N_GLANCES // x.shape[-1]), -1), N_GLANCES, -1)
+    return np.stack([part.mean(-1) for part in parts], 1)
+
+
+@dataclass
+class Pointer:
+    """Turn the channels' levels into a position.
+
+    The levels are taken to be linear in a point that lies somewhere on the people, and
+    that model is inverted. A regression of the point on the levels would draw every
+    position to the middle.
+
+    Attributes
+    ----------
+    weights : ndarray, shape (n_chans, 2)
+    offset : ndarray, shape (2,)
+    """
+
+    weights: np.ndarray
+    offset: np.ndarray
+
+    @classmethod
+    def fit(cls, levels: np.ndarray, bank: np.ndarray, index: np.ndarray) -> "Pointer":
+        """Fit :func:`glances` to the masks ``bank[index]``."""
+        order = np.random.default_rng(0).permutation(len(index))[:_MOST_WINDOWS]
+        masks = bank[index[order]]
+        shown = masks.any((1, 2))
+        levels, masks = levels[order[shown]], masks[shown]
+        if len(masks) < 3:
+            return cls(np.zeros((levels.shape[-1], 2)), np.zeros(2))
+        masks = masks / masks.sum((1, 2), keepdims=True)
+        centres = centroids(masks)
+        pointer, _ = cls._invert(
+            levels.mean(1), centres, 0 * centres, centres[:, 0] < 1
+        )
+        if not follows(pointer.predict(levels), centres):
+            return pointer
+        # Expectation maximisation, since the centre of two faces is on neither.
+        x, widths = levels.reshape(-1, levels.shape[-1]), np.array([0.15, 0.15])
+        for _ in range(_N_ROUNDS):
+            points = _likely_points(pointer.predict(levels), widths, masks)
+            pointer, widths = cls._invert(x, *points)
+        return pointer
+
+    @classmethod
+    def _invert(
+        cls, x: np.ndarray, points: np.ndarray, doubts: np.ndarray, shares: np.ndarray
+    ) -> tuple["Pointer", np.ndarray]:
+        """Regress levels on points that have variances and weights; give the blur."""
+        shares = shares[:, None] / shares.sum()
+        mean, middle = (shares * x).sum(0), (shares * points).sum(0)
+        x, points = x - mean, points - middle
+        spread = points.T @ (shares * points) + np.diag((shares * doubts).sum(0))
+        cross = points.T @ (shares * x)
+        patterns = np.linalg.pinv(spread, 1e-3) @ cross
+        noise = x.T @ (shares * x) - cross.T @ patterns
+        whitener = inverse_root(noise, 1e-2)
+        weights = whitener @ np.linalg.pinv(patterns @ whitener, 1e-3)
+        widths = np.sqrt((weights * (noise @ weights)).sum(0).clip(1e-4))
+        return cls(weights, middle - mean @ weights), widths
+
+    def predict(self, levels: np.ndarray) -> np.ndarray:
+        """Give positions, (n_windows, N_GLANCES, 2)."""
+        return levels @ self.weights + self.offset
+
+
+def follows(positions: np.ndarray, centres: np.ndarray) -> bool:
+    """Tell whether (..., N_GLANCES, 2) go with the :func:`centroids` beyond chance."""
+    positions = positions.mean(-2)
+    shown = np.isfinite(positions + centres).all(-1)
+    if shown.sum() < 2:
+        return False
+    a, b = (x[shown] - x[shown].mean(0) for x in (positions, centres))
+    r = (a * b).sum(0) / (np.sqrt((a * a).sum(0) * (b * b).sum(0)) + 1e-12)
+    return bool(r.max() > 3 / np.sqrt(shown.sum()))
+
+
+def _likely_points(
+    positions: np.ndarray, widths: np.ndarray, masks: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Give each glance's point on its mask: mean, variance, and chance to be on it."""
+    grids = [_centres(size) for size in masks.shape[1:]]
+    rows, columns = (
+        norm.pdf(grid, positions[..., axis, None], widths[axis])
+        for axis, grid in enumerate(grids)
+    )
+    marginals = rows * (columns @ masks.mT), columns * (rows @ masks)
+    density = marginals[0].sum(-1, keepdims=True) + 1e-30
+    mean, square = (
+        np.stack([m @ grid**k for m, grid in zip(marginals, grids, strict=True)], -1)
+        / density
+        for k in (1, 2)
+    )
+    usual = positions.mean((0, 1)), positions.std((0, 1)) + 1e-2
+    astray = _ASTRAY * norm.pdf(positions, *usual).prod(-1, keepdims=True)
+    shares = density / (density + astray)
+    return mean.reshape(-1, 2), (square - mean**2).reshape(-1, 2), shares.ravel()
+
+
+def light(positions: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Draw (..., N_GLANCES, 2) as (..., len(WIDTHS), height, width); NaN is dark."""
+    height, width = shape
+    widths = np.array(WIDTHS, np.float32)[:, None, None]
+
+    def profile(at: np.ndarray, size: int) -> np.ndarray:
+        distance = (_centres(size) - at[..., None, :, None]) * (size / width)
+        return np.nan_to_num(np.exp(-np.square(distance / widths) / 2))
+
+    rows = profile(positions[..., 0], height)
+    return rows.mT @ profile(positions[..., 1], width) / N_GLANCES
+
+
+def _centres(size: int) -> np.ndarray:
+    return (np.arange(size, dtype=np.float32) + 0.5) / size - 0.5
