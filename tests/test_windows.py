@@ -89,8 +89,8 @@ def test_bad_input():
         ValueError, match=r"Epoch 1 has NaN .* 'c', in the window at 2 s"
     ):
         WindowEpocher().transform(make_epochs(raw))
-    with pytest.raises(ValueError, match="shorter than two windows"):
-        WindowEpocher().transform(make_epochs(tmax=1.5))
+    with pytest.raises(ValueError, match="shorter than one window"):
+        WindowEpocher().transform(make_epochs(tmax=0.5))
     with pytest.raises(ValueError, match="at least two samples"):
         WindowEpocher(0).transform(make_epochs())
     with pytest.raises(TypeError, match="got RawArray"):

@@ -41,7 +41,7 @@ from .readouts import belief, run
 from .recipes import RECIPES, Recipe
 from .responses import evoked_response, expected_signals
 from .saving import load_model, save_model
-from .scores import feature_skill, mask_evidence, mask_skill, scored_frames
+from .scores import ground_truth, mask_evidence, skill
 from .sequences import SequenceLoader, Sequences
 from .validation import prior_share
 
@@ -91,7 +91,7 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
         Whether EEG and MEG are divided by their overall amplitude in each epoch so far.
         Turn it off if that amplitude is what you want to decode.
     max_epochs : int
-        Most passes over the data. Small data are repeated to twelve batches a pass.
+        Most passes over the data. Small data are repeated to ten batches a pass.
     patience : int | None
         Passes without a better validation score before training stops. The best
         weights come back in either case. None trains to the end and keeps the last.
@@ -147,6 +147,7 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
     exposure_: Exposure
     state_: Literal["empty", "unfinished", "fitted"] = "empty"
     callbacks_: list[tuple[str, Any]]
+    optimizer_: torch.optim.Optimizer
     history: Any
     batch_size: int
     n_windows_out_ = 0
@@ -161,11 +162,11 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
         use_cue: bool = True,
         use_signals: bool = True,
         follow_gain: bool = True,
-        max_epochs: int = 16,
+        max_epochs: int = 20,
         patience: int | None = 12,
         train_split: Any = 0.1,
         lr: float | None = None,
-        batch_size: int = 24,
+        batch_size: int = 32,
         optimizer: type[torch.optim.Optimizer] | None = None,
         callbacks: list[Any] | None = None,
         device: str = "auto",
@@ -555,7 +556,7 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
         hidden = data.windows.hidden(self.n_steps)
         return np.where(hidden, errors[:, : hidden.shape[1]], np.nan)
 
-    def score(self, X: Any, y: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Measure the skill of :meth:`predict` against the training mean.
 
         Masks are scored on valid hidden steps. Features are scored on valid, known
@@ -566,6 +567,8 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
         ----------
         X, y
             As in :meth:`fit`. The truth also supplies the cues.
+        sample_weight : array-like, shape (n_epochs,) | None
+            How much each epoch counts.
 
         Returns
         -------
@@ -576,15 +579,10 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
         data, ahead = self._read(X, y), self.readout == "forecast"
         if not isinstance(X, Sequences):  # which callbacks pass during training
             self.exposure_.warn_if_seen(data.windows)
-        windows = data.scored_windows()
-        if self.mean_mask_ is not None:
-            truth, scored = require_masks(windows).masks, windows.hidden(self.n_steps)
-            predicted = self._predict(data, ahead)
-            return mask_skill(np.asarray(truth), predicted, scored, self.mean_mask_)
-        truth, view = require_features(windows).features, self._factor().features
-        assert truth is not None and view is not None
-        scored = scored_frames(windows, self.n_steps, hidden_only=ahead)
-        return feature_skill(truth, self._predict(data, ahead), scored, view.mean)
+        truth, mean, scored = ground_truth(
+            data.scored_windows(), self.mean_mask_, self.linear_, self.n_steps, ahead
+        )
+        return skill(truth, self._predict(data, ahead), mean, scored, sample_weight)
 
     def score_samples(self, X: Any, y: Any = None) -> np.ndarray:
         """Give the log evidence that these signals go with this stimulus.
@@ -734,10 +732,20 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
             state.clear()  # the network that was asked to load has been replaced
             state.update(module.state_dict(prefix=prefix))
 
+        def put_off(optimizer: Any, state: dict[str, Any]) -> dict[str, Any]:
+            moments.append(state)  # until the network has its sizes
+            return optimizer.state_dict()
+
         if not self.initialized_:
             self.initialize()
-        with self.network.register_load_state_dict_pre_hook(receive):
+        moments: list[dict[str, Any]] = []
+        with (
+            self.network.register_load_state_dict_pre_hook(receive),
+            self.optimizer_.register_load_state_dict_pre_hook(put_off),
+        ):
             super().load_params(*args, **kwargs)
+        for state in moments:
+            self.optimizer_.load_state_dict(state)
 
     def _restore(self, state: dict[str, Tensor]) -> None:
         """Become the model that a network's state dict describes."""

@@ -51,8 +51,8 @@ def find_checkpoint(
         return None
     spec = asdict(InputSpec.of(windows))
     # Two defaults have changed, so today's may have been given or may stand for those.
-    lengths = [{}, {"max_epochs": 25}] if params["max_epochs"] == 16 else [{}]
-    for size, length in product([{}, {"batch_size": 24}], lengths):
+    lengths = [{}, {"max_epochs": 25}] if params["max_epochs"] == 20 else [{}]
+    for size, length in product([{}, {"batch_size": 32}], lengths):
         given = size | params | length
         try:
             settings = {n: _spell(given[n]) for n in sorted(given.keys() - _UNKEYED)}

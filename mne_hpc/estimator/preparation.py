@@ -17,7 +17,7 @@ from .inputs import InputSpec
 from .sequences import Sequences
 
 _SCALER_WINDOWS = 2000
-_LEAST_UPDATES = 12  # in a pass
+_LEAST_UPDATES = 10  # in a pass
 
 
 def network_sizes(spec: InputSpec, factor: LinearFactor | None) -> dict[str, Any]:

@@ -31,7 +31,7 @@ RECIPES = {
             drop_subject=0.1,
             drop_linear=0.5,
         ),
-        optimizer=dict(weight_decay=0.3, fused=True),
+        optimizer=dict(weight_decay=0.3, betas=(0.8, 0.95), fused=True),
         optimizer_class=torch.optim.AdamW,
         lr=1.2e-2,
         one_cycle=True,

@@ -21,7 +21,7 @@ from .inputs import (
     require_masks,
 )
 from .responses import evoked_response, expected_signals
-from .scores import feature_skill, mask_evidence, mask_skill, scored_frames
+from .scores import ground_truth, mask_evidence, skill
 
 
 class RidgeDecoder(BaseEstimator):
@@ -80,20 +80,16 @@ class RidgeDecoder(BaseEstimator):
         self.spec_.check_has_features()
         return self._features(windows, reading, None, ahead=False)
 
-    def score(self, X: Any, y: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Give 1 - squared error / that of the training mean."""
         windows, reading = self._read(X, y)
         self.exposure_.warn_if_seen(windows)
+        mean_mask = self.linear_.masks.mean if self.linear_.masks else None
+        truth, mean, scored = ground_truth(
+            windows, mean_mask, self.linear_, self.n_steps, ahead=False
+        )
         predicted = self._predict(windows, reading, ahead=False)
-        if masks := self.linear_.masks:
-            truth = np.asarray(require_masks(windows).masks)
-            return mask_skill(
-                truth, predicted, windows.hidden(self.n_steps), masks.mean
-            )
-        assert self.linear_.features is not None
-        truth = np.asarray(require_features(windows).features)
-        scored = scored_frames(windows, self.n_steps, hidden_only=False)
-        return feature_skill(truth, predicted, scored, self.linear_.features.mean)
+        return skill(truth, predicted, mean, scored, sample_weight)
 
     def score_samples(self, X: Any, y: Any = None) -> np.ndarray:
         """Give the log evidence that the signals go with each frame or mask."""

@@ -1,48 +1,63 @@
 """Scores and evidence, alike for both estimators."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import expit
+from sklearn.utils import check_consistent_length
 
+from ..linear.factor import LinearFactor
 from ..linear.readout import safe_logit
 from ..windows import Windows
+from .inputs import require_features, require_masks
 
 
-def mask_skill(
-    truth: np.ndarray, predicted: np.ndarray, scored: np.ndarray, mean: np.ndarray
+def skill(
+    truth: np.ndarray,
+    predicted: np.ndarray,
+    mean: np.ndarray,
+    scored: np.ndarray,
+    sample_weight: ArrayLike | None,
 ) -> float:
-    """Give 1 - Brier score / that of the mean mask, over the marked windows."""
+    """Give 1 - squared error / that of the mean: of masks, or averaged over features.
+
+    ``scored`` marks windows or frames, and ``sample_weight`` has a number an epoch.
+    """
     if not scored.any():
         raise ValueError("There is nothing to score: no hidden window is valid.")
-    truth = truth[scored]
-    reference = np.mean((mean - truth) ** 2)
-    if reference < 1e-12:
-        raise ValueError("The score is undefined: every mask equals the mean mask.")
-    return float(1 - np.mean((predicted[scored] - truth) ** 2) / reference)
-
-
-def feature_skill(
-    truth: np.ndarray, predicted: np.ndarray, scored: np.ndarray, mean: np.ndarray
-) -> float:
-    """Average 1 - squared error / that of the mean over features, in marked frames."""
-    truth = truth[scored]
-    reference = np.nansum((mean - truth) ** 2, axis=0)
-    for feature in np.flatnonzero(reference == 0):
-        raise ValueError(
-            f"The score is undefined: feature {feature} has no valid, known frame that "
-            "differs from its training mean."
-        )
-    errors = np.nansum((predicted[scored] - truth) ** 2, axis=0)
+    weights = np.ones(len(scored)) if sample_weight is None else np.array(sample_weight)
+    check_consistent_length(weights, scored)
+    weights, truth = weights[np.nonzero(scored)[0]], truth[scored]
+    squares = np.square(predicted[scored] - truth), np.square(mean - truth)
+    if truth.ndim == 3:
+        errors, reference = (weights @ x.mean((1, 2))[:, None] for x in squares)
+        if reference[0] < 1e-12 * weights.sum():
+            raise ValueError("The score is undefined: every mask equals the mean mask.")
+    else:
+        errors, reference = (weights @ np.nan_to_num(x) for x in squares)
+        for feature in np.flatnonzero(reference == 0):
+            raise ValueError(
+                f"The score is undefined: feature {feature} has no valid, known frame "
+                "that differs from its training mean."
+            )
     return float(np.mean(1 - errors / reference))
 
 
-def scored_frames(windows: Windows, n_steps: int, hidden_only: bool) -> np.ndarray:
-    """Mark the frames in valid signals, (n_epochs, n_frames)."""
-    assert windows.fps is not None
-    steps = np.arange(windows.n_frames) / windows.fps / windows.window + 1e-6
-    hidden = steps.astype(int) % n_steps > 0
-    return windows.valid_at(windows.n_frames, windows.fps) & (
-        hidden | (not hidden_only)
-    )
+def ground_truth(
+    windows: Windows,
+    mean_mask: np.ndarray | None,
+    factor: LinearFactor | None,
+    n_steps: int,
+    ahead: bool,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Give the masks or else the features, their usual mean, and where they count."""
+    if mean_mask is not None:
+        masks = np.asarray(require_masks(windows).masks)
+        return masks, mean_mask, windows.hidden(n_steps)
+    assert factor is not None and factor.features is not None
+    features, clock = require_features(windows).features, factor.features.clock
+    hidden = clock.windows_of(windows.n_frames, clock.fps) % n_steps > 0
+    scored = windows.valid_at(windows.n_frames, clock.fps) & (hidden | (not ahead))
+    return np.asarray(features), factor.features.mean, scored
 
 
 def mask_evidence(

@@ -1,0 +1,86 @@
+"""The default model, its parts and its peers on real recordings, in one run.
+
+The peers need pyriemann and pyntbci.
+"""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import mne
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed
+from real_peers import PEERS
+from real_tasks import TASKS
+
+from mne_hpc import HybridPredictiveCoder, RidgeDecoder
+
+VARIANTS: dict[str, dict[str, Any]] = {
+    "no linear factor": {"module__linear": False},
+    "no PredNet": {"module__prednet_widths": []},
+    "no sampling": {"module__sample": False},
+}
+
+
+def measure(task: str, name: str, seed: int, folder: Path) -> list[dict[str, Any]]:
+    """Fit and test one model on each of a task's splits."""
+    mne.set_log_level("error")
+    splits, figures = TASKS[task]
+    peers, rows = {peer.__name__: peer for peer in PEERS[task]}, []
+    for split in splits(folder):
+        if name in peers:
+            model = peers[name](split)
+        elif name == "RidgeDecoder":
+            model = RidgeDecoder().fit(*split[:2])
+        else:
+            params = VARIANTS.get(name, {})
+            model = HybridPredictiveCoder(random_state=seed, **params).fit(*split[:2])
+        results = {name: figures(model, split)}
+        if name == "default":
+            results["default, mismatched"] = figures(model, mismatched(split, seed))
+        rows += [
+            dict(task=task, figure=figure, model=label, seed=seed, value=value)
+            for label, found in results.items()
+            for figure, value in found.items()
+        ]
+    return rows
+
+
+def mismatched(split: Any, seed: int) -> Any:
+    """Shuffle each subject's test signals among their epochs."""
+    test, rng = split[2], np.random.default_rng(seed)
+    data, metadata = test.get_data(), test.metadata
+    subjects = np.zeros(len(data)) if metadata is None else metadata["subject"]
+    for subject in np.unique(subjects):
+        rows = np.flatnonzero(subjects == subject)
+        data[rows] = data[rng.permutation(rows)]
+    return *split[:2], mne.EpochsArray(data, test.info, metadata=metadata), split[3]
+
+
+def main() -> None:
+    """Print each figure's mean over splits and seeds, and its spread over seeds."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
+    parser.add_argument("--data", type=Path, help="holds spatial/ and faces/")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--part-seeds", type=int, default=3, help="for the variants")
+    parser.add_argument("--jobs", type=int, default=-1)
+    args = parser.parse_args()
+    jobs = []
+    for task in args.tasks:
+        if args.data is None and task in ("spatial", "gaze"):
+            print(f"Skipping {task}, which needs --data.")
+            continue
+        counts = dict.fromkeys(VARIANTS, args.part_seeds) | {"default": args.seeds}
+        counts |= dict.fromkeys(["RidgeDecoder", *(p.__name__ for p in PEERS[task])], 1)
+        jobs += [(task, name, seed) for name in counts for seed in range(counts[name])]
+    found = Parallel(args.jobs)(delayed(measure)(*job, args.data) for job in jobs)
+    table = pd.DataFrame([row for rows in found for row in rows])
+    keys = ["task", "figure", "model"]
+    by_seed = table.groupby([*keys, "seed"])["value"].mean()
+    print(by_seed.groupby(keys).agg(["mean", "std", "count"]).round(3).to_string())
+
+
+if __name__ == "__main__":
+    main()
