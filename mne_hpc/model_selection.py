@@ -179,6 +179,18 @@ class Holdout(NamedTuple):
     border: int | None = None
 
 
+def _scorable(windows: Windows, n_steps: int) -> np.ndarray:
+    """Mark the hidden, valid windows of which a mask or some feature is known."""
+    scorable = windows.hidden(n_steps)
+    if windows.mask_bank is None and windows.features is not None and windows.fps:
+        epoch, frame = np.nonzero(np.isfinite(windows.features).any(-1))
+        window = (frame / windows.fps / windows.window + 1e-6).astype(int)
+        known = np.zeros_like(scorable)
+        known[epoch, window.clip(max=windows.shape[1] - 1)] = True
+        return scorable & known if (scorable & known).any() else windows.valid & known
+    return scorable
+
+
 def split_validation(
     windows: Windows,
     train_split: Any,
@@ -210,7 +222,9 @@ def split_validation(
     if not train_split:
         return Holdout(rows, rows[:0])
     labels, unit = find_groups(windows.metadata)
+    scorable = _scorable(windows, n_steps)
     spent = np.isin(labels, [] if used is None else labels[used])
+    spent |= ~np.isin(labels, labels[scorable.any(1)])
     if hasattr(train_split, "split"):
         groups = labels if groups is None else groups
         train, valid = split_with_groups(train_split, windows, groups)[0]
@@ -230,8 +244,7 @@ def split_validation(
         return Holdout(rows[~held_out], rows[held_out])
     # One long viewing: its last sequences stand in for unseen stimuli.
     border = int((1 - train_split) * windows.shape[1] / n_steps) * n_steps
-    halves = np.split(windows.valid[rows], [border], axis=1)
-    if not spent.any() and halves[0].any() and halves[1][:, 1:].any():
+    if not spent.any() and all(x.any() for x in np.split(scorable, [border], axis=1)):
         return Holdout(rows, rows, border)
     warnings.warn(
         f"Too few {unit} to hold one out: training runs without validation or early "

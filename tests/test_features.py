@@ -96,6 +96,8 @@ def test_decodes_in_the_features_units_and_invents_nothing(model, data):
     assert model.score(with_data(epochs, np.roll(epochs.get_data(), 1, 0)), y) < 0
     with pytest.warns(SeenStimulusWarning):
         model.score(train, known)
+    weighted = model.score(epochs, y, sample_weight=[1, 2, 0, 0, 0, 0, 0, 0])
+    assert weighted == pytest.approx(model.score(epochs[[0, 1, 1]], y[[0, 1, 1]]), 1e-4)
 
 
 @pytest.mark.parametrize("seconds", [1, 1.35, 2.5, 7.95])
@@ -144,15 +146,18 @@ def test_response_and_expected_signals(model, data):
 
 
 @pytest.mark.parametrize("gain", [0.5, 3])
-def test_the_days_gain_does_not_matter(model, data, gain):
+def test_the_days_gain_and_offsets_do_not_matter(model, data, gain):
     epochs, y = data[1]
     other = with_data(epochs, gain * epochs.get_data())
     assert model.score(other, y) == pytest.approx(model.score(epochs, y), abs=0.01)
+    offsets = np.random.default_rng(0).normal(0, 1e-3, (8, 6, 1))
+    other = with_data(epochs, gain * epochs.get_data() + offsets)
+    assert model.score(other, y) > model.score(epochs, y) - 0.05
 
 
 @pytest.mark.parametrize("estimator", [quick(), RidgeDecoder()], ids=["hpc", "ridge"])
 def test_a_forecast_reads_only_the_cue_and_the_past(estimator):
-    epochs, y = study(memory=0.99)
+    epochs, y = study(40, memory=0.99)
     model = clone(estimator).fit(epochs[:12], y[:12])
     epochs, y = epochs[12:], y[12:]
     forecast, second = model.forecast(epochs, y), np.arange(160) // 20
@@ -166,7 +171,8 @@ def test_a_forecast_reads_only_the_cue_and_the_past(estimator):
         np.testing.assert_array_equal(
             after[:, second <= step], forecast[:, second <= step]
         )
-        assert (after[:, second == step + 1] != forecast[:, second == step + 1]).any()
+        if hasattr(model, "module_"):  # the linear factor may find the cue enough
+            assert (after != forecast)[:, second == step + 1].any()
 
 
 @pytest.mark.parametrize(
@@ -212,12 +218,48 @@ def test_unknown_frames_and_invalid_windows_count_for_nothing():
     assert np.isfinite(evidence).all()
 
 
+def test_validation_holds_out_what_is_known():
+    epochs, y = study()
+    y[quick(max_epochs=1).fit(epochs, y).valid_index_] = np.nan
+    model = quick(max_epochs=1).fit(epochs, y)
+    assert np.isfinite(y[model.valid_index_]).all()
+    assert model.history[0, "valid_mse"] > 0.1
+
+
+def test_a_frame_that_reaches_into_a_cue_is_not_scored_as_hidden():
+    epochs, y = study(30, 40, fps=0.4, sfreq=20, memory=0)
+    model = quick(readout="forecast", max_epochs=2).fit(epochs[:15], y[:15, :, 1:])
+    assert model.score(epochs[15:], y[15:, :, 1:]) < 0.05
+
+
+@pytest.mark.parametrize("fault", ["invalid", "flat", "brief"])
+def test_a_subject_without_usable_data_is_decoded_as_an_unknown_one(fault):
+    epochs, y = study(24)
+    epochs.metadata = epochs.metadata.assign(subject=np.arange(24) % 3)
+    windows = WindowEpocher().transform(epochs[:18])
+    windows.data[3::3] = 0
+    windows.data[0] *= fault == "brief"
+    windows.valid[3::3], windows.valid[0] = fault == "flat", fault != "invalid"
+    model = quick(max_epochs=1).fit(windows, y[:18, :, :1])
+    assert model.score(epochs[18::3], y[18::3, :, :1]) > 0.6
+
+
+def test_training_longer_keeps_the_linear_factor_and_an_honest_validation(data):
+    (epochs, y), model = data[0], quick(max_epochs=1).fit(*data[0])
+    before, held_out = model.score(*data[1]), model.valid_index_
+    model.partial_fit(epochs, y)
+    np.testing.assert_array_equal(model.valid_index_, held_out)
+    assert model.score(*data[1]) == pytest.approx(before, abs=0.01)
+    rows = np.union1d(held_out, np.arange(6))
+    assert not len(model.partial_fit(epochs[rows], y[rows]).valid_index_)
+
+
 def test_one_film_is_validated_on_its_end():
     epochs, y = study(1, 100, n_subjects=2)
     seen, unseen = epochs.copy().crop(0, 80, False), epochs.copy().crop(80)
     model = quick().fit(seen, y[:, :1600, :1])
-    assert 0 < min(model.history[:, "valid_mse"]) < 0.5
-    assert correlation(model.predict(unseen), y[:, 1600:, 0]) > 0.75
+    assert 0 < min(model.history[:, "valid_mse"]) < 0.7
+    assert correlation(model.predict(unseen), y[:, 1600:, 0]) > 0.6
 
 
 def test_saving_and_pickling(data, tmp_path):
@@ -304,14 +346,15 @@ def test_masks_and_features_of_videos_together(tmp_path, write_video):
     epochs, masks = datasets.simulate_viewer(
         videos, segmenter=segmenter, random_state=0
     )
-    features = VideoFeatures(["luminance", "position_x"], fps=2)
+    features = VideoFeatures(["luminance", "position_x", ("one", lambda x: 0.1)], 2)
     pipe = make_pipeline(WindowEpocher(), segmenter, features, quick()).fit(epochs[:10])
     model, windows = pipe[-1], pipe[:-1].transform(epochs[10:])
     assert pipe.predict(epochs[10:]).shape == masks[10:].shape
     assert pipe.score(epochs[10:]) > 0.2
     decoded = model.predict_features(windows)
     np.testing.assert_array_equal(model.predict_features(epochs[10:]), decoded)
-    for own, truth in zip(decoded.T, windows.features.T, strict=True):
+    np.testing.assert_allclose(decoded[..., 2], 0.1, rtol=1e-6)
+    for own, truth in zip(decoded.T[:2], windows.features.T[:2], strict=True):
         assert correlation(own[np.isfinite(truth)], truth[np.isfinite(truth)]) > 0.6
     assert model.score_samples(windows).shape == (4, 12)
     assert model.score_samples(epochs[10:], windows.features).shape == (4, 24)

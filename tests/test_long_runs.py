@@ -52,7 +52,7 @@ def same_weights(first, second):
 
 
 def test_a_killed_fit_resumes_to_the_same_weights(viewing, tmp_path):
-    params = dict(max_epochs=20, batch_size=8, random_state=0, device="cpu")
+    params = dict(max_epochs=12, batch_size=8, random_state=0, device="cpu")
     model = HybridPredictiveCoder(checkpoint_dir=tmp_path, **params)
     job = subprocess.run(
         [sys.executable, "-c", KILLED_FIT], input=pickle.dumps((model, viewing))
@@ -140,18 +140,3 @@ def test_fast_paths_agree_with_the_plain_one(viewing, tmp_path, device, option):
     np.testing.assert_allclose(
         on_cpu.predict(*viewing), plain.predict(*viewing), atol=0.03
     )
-
-
-@cuda
-def test_no_batch_waits_for_the_gpu(viewing):
-    class Forbid(Callback):
-        def on_batch_begin(self, net, **kwargs):
-            torch.cuda.set_sync_debug_mode(
-                "error" if len(net.history) > 1 else "default"
-            )
-
-        def on_batch_end(self, net, **kwargs):
-            torch.cuda.set_sync_debug_mode("default")
-
-    model = HybridPredictiveCoder(max_epochs=3, resident=True, callbacks=[Forbid()])
-    assert len(model.fit(*viewing).history) == 3

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from braindecode.models import EEGModuleMixin
+from braindecode.models import EEGModuleMixin, ShallowFBCSPNet
 from scipy.signal import correlate2d
 from scipy.special import expit
 from torch.distributions import Normal, kl_divergence
@@ -124,6 +124,22 @@ def test_any_selection_of_encoders(seed_):
             after = net(*changed, *active)
             assert torch.equal(after.corrected, before.corrected) != matters
             assert torch.equal(after.signals, before.signals) != matters
+
+
+@pytest.mark.parametrize("encoder", [None, ShallowFBCSPNet])
+def test_inactive_windows_stay_out_of_the_batch_statistics(encoder):
+    signals, active = torch.randn(6, 4, 3, 128), torch.rand(6, 4) < 0.5
+    states = []
+    for batch, flags in (
+        (signals * active[..., None, None], active),
+        (signals[active], None),
+    ):
+        torch.manual_seed(1)
+        net = HybridPredictiveNet(n_chans=3, n_times=128, sfreq=128, encoder=encoder)
+        net(batch, signals_active=flags)
+        states.append({n: x for n, x in net.named_buffers() if "running" in n})
+    assert states[0]
+    torch.testing.assert_close(*states)
 
 
 def test_braindecode_conventions():

@@ -170,11 +170,13 @@ def test_metadata_routing(viewing, tmp_path):
         )
 
 
-def test_partial_fit_never_validates_on_what_it_trained_on(viewing):
-    epochs, masks = viewing
+@pytest.mark.parametrize("columns", [["stimulus", "subject"], ["subject"]])
+def test_partial_fit_never_validates_on_what_it_trained_on(viewing, columns):
+    epochs, masks = viewing[0].copy(), viewing[1]
     stimuli, trained = epochs.metadata["stimulus"].to_numpy(), set()
+    epochs.metadata = epochs.metadata[columns]
     model, sizes = quick(max_epochs=1), []
-    for rows in ([0, 1, 2], [1, 2, 3, 4], [4, 3, 2, 1, 0], range(12)):
+    for rows in ([0, 1, 2], [1, 2, 3, 4], [4, 3, 2, 1, 0], range(12), [8, 7, 6]):
         rows = np.array(rows)
         model.partial_fit(epochs[rows], masks[rows])
         trained |= set(stimuli[rows[model.train_index_]])

@@ -5,12 +5,15 @@ import mne
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from sklearn.base import clone
 from skorch.callbacks import GradientNormClipping
 
 from mne_hpc import HybridPredictiveCoder, SeenStimulusWarning
+from mne_hpc.estimator.inputs import read_training_data
+from mne_hpc.estimator.storage import read_file
 
 
 @pytest.mark.parametrize(
@@ -29,6 +32,20 @@ def test_round_trip(viewing, tmp_path, params):
     with pytest.warns(SeenStimulusWarning):
         assert loaded.score(*viewing) == model.score(*viewing)
     assert len(loaded.partial_fit(*viewing).history) == 4
+
+
+def test_a_model_with_empty_arrays_and_its_own_optimiser(viewing, tmp_path):
+    model = HybridPredictiveCoder(
+        max_epochs=1,
+        train_split=None,
+        optimizer=torch.optim.SGD,
+        optimizer__momentum=0.9,
+    )
+    eyes = viewing[0].copy().pick("eog")
+    with pytest.warns(UserWarning, match="optimizer is not stored"):
+        model.fit(eyes, viewing[1]).save(tmp_path / "model")
+    loaded = HybridPredictiveCoder.load(tmp_path / "model")
+    np.testing.assert_array_equal(loaded.predict(eyes), model.predict(eyes))
 
 
 def test_objects_are_left_out_with_a_warning(viewing, tmp_path):
@@ -77,6 +94,67 @@ def frozen_data():
         signals, mne.create_info(2, 16.0, "eeg"), metadata=metadata
     )
     return epochs, np.arange(6 * 4 * 16).reshape(6, 4, 4, 4) % 7 < 3
+
+
+def frozen_features():
+    """Windows with both views."""
+    epochs, masks = frozen_data()
+    features = np.arange(6 * 16 * 2).reshape(6, 16, 2) ** 3 % 11
+    return read_training_data(read_training_data(epochs, masks), features)
+
+
+def frozen_outputs(model):
+    windows = frozen_features()
+    methods = "predict", "forecast", "predict_features", "predict_signals"
+    outputs = [getattr(model, name)(windows) for name in (*methods, "score_samples")]
+    outputs.append(model.score_samples(frozen_data()[0], windows.features))
+    return np.concatenate([np.ravel(x) for x in (*outputs, model.response().data)])
+
+
+def test_format_2_still_opens(tmp_path):
+    expected = np.load(FORMATS / "2" / "outputs.npy")
+    model = HybridPredictiveCoder.load(
+        FORMATS / "2" / "model.safetensors", device="cpu"
+    )
+    np.testing.assert_allclose(frozen_outputs(model), expected, atol=1e-4)
+    folder = shutil.copytree(FORMATS / "2" / "checkpoints", tmp_path / "checkpoints")
+    resumed = HybridPredictiveCoder(checkpoint_dir=folder, **TINY)
+    resumed.fit(frozen_features())
+    assert len(list(folder.iterdir())) == 1
+    assert [bool(row["batches"]) for row in resumed.history] == [False, True]
+    assert resumed.history[0, "train_loss"] == model.history[0, "train_loss"]
+    assert resumed.history[1, "train_loss"] == pytest.approx(
+        model.history[1, "train_loss"], rel=0.05
+    )
+
+
+def test_an_unfinished_checkpoint_of_format_1_finishes(tmp_path):
+    folder = shutil.copytree(FORMATS / "1-unfinished", tmp_path / "checkpoints")
+    (file,) = folder.iterdir()
+    stored, weights = read_file(file, "checkpoint")
+    params = {name: value for name, value in TINY.items() if name != "max_epochs"}
+    model = HybridPredictiveCoder(checkpoint_dir=folder, patience=None, **params)
+    for _ in range(2):
+        model.fit(*frozen_data())
+        assert (stored["format"], len(stored["history"])) == (1, 17)
+        assert model.history[:17] == stored["history"]
+        assert len(model.history) == 20
+        assert model.linear_ is None
+    assert not model.history[-1]["batches"]  # the second fit found it finished
+    name = "signal_decoder.layers.1.weight"
+    pair = model.network.state_dict()[name], weights[f"network/{name}"]
+    assert 0.8 < np.corrcoef(*(x.ravel() for x in pair))[0, 1] < 1
+
+
+def test_a_model_of_format_1_can_be_used_and_saved_again(tmp_path):
+    model = HybridPredictiveCoder.load(FORMATS / "1" / "model.safetensors")
+    assert np.isfinite(model.score_samples(*frozen_data())).all()
+    model.partial_fit(*frozen_data()).save(tmp_path / "model")
+    np.testing.assert_array_equal(
+        HybridPredictiveCoder.load(tmp_path / "model").predict(*frozen_data()),
+        model.predict(*frozen_data()),
+    )
+    assert clone(model).fit(*frozen_data()).linear_ is not None
 
 
 def test_format_1_still_opens(tmp_path):

@@ -56,7 +56,7 @@ def size_callbacks(
     watched = "valid_loss" if net.recipe.watches_loss else error_name(net)
     groups = net.optimizer_.param_groups
     settings: dict[str, dict[str, Any]] = {
-        "passes": dict(end=len(net.history) + n_passes, total=n_passes),
+        "passes": dict(total=n_passes),
         "product": dict(prior=prior),
         "one_cycle": dict(
             max_lr=[group.get("max_lr", group["lr"]) for group in groups],
@@ -85,12 +85,11 @@ class WatchPasses(Callback):
 
     Parameters
     ----------
-    end, total : int
-        The length of the history when the fit is over, and the passes of the fit.
+    total : int
+        The passes to come.
     """
 
-    def __init__(self, end: int = 0, total: int = 0) -> None:
-        self.end = end
+    def __init__(self, total: int = 0) -> None:
         self.total = total
 
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
@@ -111,7 +110,7 @@ class WatchPasses(Callback):
                 f"The loss diverged in pass {len(net.history)} of training. Lower lr."
             )
         self.bar_.set_postfix(losses, refresh=False)
-        self.bar_.update(self.total - self.end + len(net.history) - self.bar_.n)
+        self.bar_.update()
 
     def on_train_end(self, net: Any, **kwargs: Any) -> None:
         """Close the bar."""

@@ -94,6 +94,8 @@ class Checkpoint(Callback):
                 state["lr_scheduler_"] = callback.lr_scheduler_.state_dict()
             callbacks[name] = {}
             for attribute, value in state.items():
+                if isinstance(value, list) and not all(map(np.isscalar, value)):
+                    continue  # a scoring callback's batches of this pass
                 try:
                     plain = _to_plain(value, f"callbacks/{name}/{attribute}", tensors)
                 except TypeError:  # an object, such as a bar, that a new fit makes anew

@@ -8,7 +8,6 @@ from typing import Any, Literal, Self
 import mne
 import numpy as np
 import torch
-from scipy.special import expit
 from sklearn.base import TransformerMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
@@ -18,7 +17,7 @@ from skorch.utils import to_tensor
 from torch import Tensor
 
 from ..linear.factor import LinearFactor, Reading
-from ..linear.fitting import fit_factor, update_factor
+from ..linear.fitting import fit_factor, is_outgrown, update_factor
 from ..model_selection import Holdout, find_groups, split_validation
 from ..models.devices import resolve_device, seeded, send
 from ..models.external import Encoder
@@ -88,8 +87,8 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
     use_signals : bool
         If false, the model is trained and run without the signals, as a control.
     follow_gain : bool
-        Whether EEG and MEG are divided by their overall amplitude in each epoch so far.
-        Turn it off if that amplitude is what you want to decode.
+        Whether EEG and MEG are divided by their overall amplitude in each epoch so far,
+        and freed of large shifts in their offsets. Turn it off to decode those.
     max_epochs : int
         Most passes over the data. Small data are repeated to ten batches a pass.
     patience : int | None
@@ -272,9 +271,9 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
     ) -> Self:
         """Train further, on input as in :meth:`fit`.
 
-        New subjects get layers and linear models of their own. A known subject keeps
-        their scaling, and their linear models unless they have as many windows here as
-        those were solved on. Validation uses only stimuli that were never trained on.
+        New subjects get layers and linear models of their own. The other linear models
+        are solved again only if every known subject has as many windows here as before.
+        Validation uses only stimuli that neither factor has learnt from.
         """
         if not self._has_weights():
             return self.fit(X, y, epochs=epochs, groups=groups)
@@ -284,14 +283,15 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
             require_masks(windows)
         if self.spec_.n_features:
             require_features(windows)
-        used = self.exposure_.was_trained_on(windows)
-        holdout = split_validation(
-            windows, self.train_split, self.seed_, self.n_steps, used, groups
-        )
         old, spec, reading = self.spec_, self.spec_.with_subjects_of(windows), None
         subjects = spec.subject_rows(windows)
         new = range(max(len(old.subjects), 1) + 1, len(spec.subjects) + 1)
         self._check_units(windows[subjects < new.start])
+        renew = self.linear_ is None or is_outgrown(self.linear_, windows, subjects)
+        used = self.exposure_.spent(windows, by_network_alone=renew)
+        holdout = split_validation(
+            windows, self.train_split, self.seed_, self.n_steps, used, groups
+        )
         if self.linear_ is not None:
             labels = find_groups(windows.metadata).labels
             reading = update_factor(
@@ -312,10 +312,8 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
         self.initialized_, self.history = False, None
         with seeded(fitted.seed, self.device):
             self.initialize()
-        self.architecture_, self.history = (
-            self.network.architecture,
-            history or self.history,
-        )
+        self.architecture_ = self.network.architecture
+        self.history = history or self.history
 
     def _split(
         self, windows: Windows, reading: Reading | None, holdout: Holdout
@@ -338,6 +336,7 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
         self.train_index_, self.valid_index_ = holdout.train, holdout.valid
         self.exposure_ = self.exposure_.after(windows, holdout.train)
         self.network.companions.tensors = Fitted.of(self).to_tensors()
+        n_passes = checkpoint.passes_left(n_passes) if checkpoint else n_passes
         size_callbacks(
             self,
             n_passes,
@@ -350,7 +349,6 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
         self.callbacks_ = sorted(usual, key=lambda item: item[0] == "patience")
         if checkpoint is not None:
             self.callbacks_.append(("checkpoint_dir", checkpoint))
-            n_passes = checkpoint.passes_left(n_passes)
         try:
             with seeded(self.seed_, self.device):
                 super().partial_fit(data, epochs=n_passes)
@@ -489,6 +487,8 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
 
         data = self._read(X)
         decoded = run(self, data, decode)[0][:, : data.windows.shape[1]]
+        if data.reading is not None:
+            decoded += data.reading.shifts[:, : decoded.shape[1], :, None]
         return decoded[:, :, self.spec_.channel_order(X)]
 
     def transform(self, X: Any) -> np.ndarray:
@@ -649,7 +649,7 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
     def _predict(self, data: Sequences, ahead: bool) -> np.ndarray:
         if self.mean_mask_ is None:
             return self._features(data, ahead)
-        return expit(belief(self, data, ahead).logits)
+        return torch.from_numpy(belief(self, data, ahead).logits).sigmoid().numpy()
 
     def _features(self, data: Sequences, ahead: bool) -> np.ndarray:
         data, view = (

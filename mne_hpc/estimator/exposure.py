@@ -1,12 +1,13 @@
 """What a model has met in training."""
 
-import hashlib
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ..model_selection import find_groups
+from ..preprocessing.masks import digest_masks
 from ..stimuli.sources import identify_stimuli
 from ..windows import Windows
 
@@ -23,13 +24,14 @@ class Exposure:
     ----------
     seen : list of str
         The stimuli given to a fit, as hashes or labels.
-    trained : list of str
-        What the network's weights were trained on: stimuli, or where those repeat
-        throughout or have no names, hashes of epochs.
+    trained, solved : list of str
+        Keys of what the network was trained on, and of what the linear factor was
+        solved on, which includes the validation data.
     """
 
     seen: list[str] = field(default_factory=list)
     trained: list[str] = field(default_factory=list)
+    solved: list[str] = field(default_factory=list)
 
     def after(self, windows: Windows, train: np.ndarray) -> "Exposure":
         """Add the windows of a fit, of which the epochs ``train`` were trained on."""
@@ -37,12 +39,13 @@ class Exposure:
         return Exposure(
             sorted(set(self.seen).union(*stimuli)),
             sorted(set(self.trained).union(*(keys[row] for row in train))),
+            sorted(set(self.solved).union(*keys)),
         )
 
-    def was_trained_on(self, windows: Windows) -> np.ndarray:
+    def spent(self, windows: Windows, by_network_alone: bool) -> np.ndarray:
         """Mark the epochs that cannot serve for validation, (n_epochs,)."""
-        trained = set(self.trained)
-        return np.array([not trained.isdisjoint(keys) for keys in _keys(windows)])
+        known = set(self.trained if by_network_alone else self.solved)
+        return np.array([not known.isdisjoint(keys) for keys in _keys(windows)])
 
     def warn_if_seen(self, windows: Windows) -> None:
         """Warn the caller's caller of stimuli that were met in training."""
@@ -60,6 +63,16 @@ class Exposure:
 
 
 def _keys(windows: Windows) -> list[set[str]]:
+    """Know each epoch by its signals, and by its stimulus unless those repeat."""
+    keys = [{digest} for digest in digest_masks(np.ascontiguousarray(windows.data))]
+    stimuli: Iterable[Iterable[str]] = []
     if find_groups(windows.metadata).unit in ("stimuli", "stretches"):
-        return [set(epoch) for epoch in identify_stimuli(windows.metadata)]
-    return [{hashlib.sha256(x.tobytes()).hexdigest()[:16]} for x in windows.data]
+        stimuli = identify_stimuli(windows.metadata)
+    elif "stimulus" not in windows.metadata:
+        shown = windows.features if windows.mask_bank is None else windows.masks
+        digests = digest_masks(np.ascontiguousarray(shown))
+        if len(set(digests)) == len(digests):
+            stimuli = ([f"masks-{digest}"] for digest in digests)
+    for own, stimulus in zip(keys, stimuli, strict=False):
+        own.update(stimulus)
+    return keys

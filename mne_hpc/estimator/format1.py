@@ -34,7 +34,7 @@ def migrate_model(description: dict[str, Any], tensors: dict[str, Tensor]) -> St
         architecture=description["network"] | {"linear": False},
         linear=None,
         mean_mask=tensors.pop("mean_mask").numpy(),
-        exposure=Exposure(old["seen_stimuli_"], old["seen_stimuli_"]),
+        exposure=Exposure(seen=old["seen_stimuli_"], trained=old["seen_stimuli_"]),
         train_index=np.array(old["train_index_"], int),
         valid_index=np.array(old["valid_index_"], int),
     )

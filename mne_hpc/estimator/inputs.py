@@ -322,6 +322,12 @@ def _cut_for_masks(X: Any, masks: Any) -> Windows:
         X = _as_epochs(X, max(1, X.shape[-1] // n_windows))  # a window counts as 1 s
     parts = list_epochs(X)
     n_samples = _count_samples(parts)
+    if isinstance(masks, list | tuple) and len(masks) == len(parts) != sum(
+        map(len, parts)
+    ):
+        raise ValueError(
+            "y needs one row for each epoch. Join its parts: np.concatenate(y)."
+        )
     if n_samples % n_windows > 1:
         raise ValueError(
             f"The masks do not fit the epochs: {n_samples} samples from time 0 on do "

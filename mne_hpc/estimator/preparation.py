@@ -47,9 +47,14 @@ def learn_scaling(network: HybridPredictiveNet, data: Sequences, rows: range) ->
         some = torch.randperm(len(step))[:_SCALER_WINDOWS].numpy()
         epoch, step = own[epoch[some]], step[some]
         sample = [windows.data[epoch, step], windows.good[epoch]]
+        if data.reading is not None:
+            sample[0] -= data.reading.shifts[epoch, step, :, None]
         signals, good = to_tensor(sample, network.scaler.scale.device)
         if len(step):
             network.scaler.fit(signals, good, subject)
+        if not len(step) or not network.scaler.scale[subject].any():
+            for statistic in network.scaler.buffers():
+                statistic[subject] = statistic[0]
 
 
 def carry_over(old: dict[str, Tensor], network: HybridPredictiveNet) -> None:

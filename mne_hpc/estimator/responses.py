@@ -41,6 +41,8 @@ def evoked_response(
             f"{feature!r}."
         )
     index = names.index(feature) if isinstance(feature, str) else feature
+    if not view.scale[index]:
+        raise ValueError(f"Feature {feature!r} was constant in training.")
     rows = dict(zip(spec.subjects, range(1, len(spec.subjects) + 1), strict=True))
     rows = rows or {spec.only_subject or "": 0}
     if subject is not None:

@@ -25,6 +25,8 @@ def save_model(model: Any, path: Path) -> None:
                 warnings.warn(f"{name} is not stored in the file.", stacklevel=3)
         else:
             params[name] = value
+    if "optimizer" not in params:  # its settings would not suit the default one
+        params = {n: v for n, v in params.items() if not n.startswith("optimizer__")}
     own = model.encoder is not None
     description = {
         "version": __version__,

@@ -20,7 +20,8 @@ def skill(
 ) -> float:
     """Give 1 - squared error / that of the mean: of masks, or averaged over features.
 
-    ``scored`` marks windows or frames, and ``sample_weight`` has a number an epoch.
+    ``scored`` marks windows or frames, and ``sample_weight`` has a number an epoch. A
+    feature that never leaves its mean is not averaged.
     """
     if not scored.any():
         raise ValueError("There is nothing to score: no hidden window is valid.")
@@ -30,16 +31,14 @@ def skill(
     squares = np.square(predicted[scored] - truth), np.square(mean - truth)
     if truth.ndim == 3:
         errors, reference = (weights @ x.mean((1, 2))[:, None] for x in squares)
-        if reference[0] < 1e-12 * weights.sum():
-            raise ValueError("The score is undefined: every mask equals the mean mask.")
+        defined, cause = reference > 1e-12 * weights.sum(), "mask equals the mean mask"
     else:
-        errors, reference = (weights @ np.nan_to_num(x) for x in squares)
-        for feature in np.flatnonzero(reference == 0):
-            raise ValueError(
-                f"The score is undefined: feature {feature} has no valid, known frame "
-                "that differs from its training mean."
-            )
-    return float(np.mean(1 - errors / reference))
+        errors, reference = (weights @ np.where(np.isnan(truth), 0, x) for x in squares)
+        defined = reference > 1e-18 * mean**2 * weights.sum()
+        cause = "known frame equals the training mean"
+    if not defined.any():
+        raise ValueError(f"The score is undefined: every {cause}.")
+    return float(np.mean(1 - errors[defined] / reference[defined]))
 
 
 def ground_truth(
@@ -55,7 +54,7 @@ def ground_truth(
         return masks, mean_mask, windows.hidden(n_steps)
     assert factor is not None and factor.features is not None
     features, clock = require_features(windows).features, factor.features.clock
-    hidden = clock.windows_of(windows.n_frames, clock.fps) % n_steps > 0
+    hidden = clock.hidden(windows.n_frames, n_steps)
     scored = windows.valid_at(windows.n_frames, clock.fps) & (hidden | (not ahead))
     return np.asarray(features), factor.features.mean, scored
 

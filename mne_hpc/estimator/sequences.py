@@ -136,6 +136,10 @@ class Sequences(Dataset[Batch]):
         inputs = {name: torch.from_numpy(value) for name, value in arrays.items()}
         signals, bank = self.resident or (windows.data, windows.mask_bank)
         inputs["signals"] = _take(signals, *where)
+        if self.reading is not None and (shifts := self.reading.shifts[where]).any():
+            inputs["signals"] -= send(
+                torch.from_numpy(shifts), inputs["signals"].device
+            )[..., None]
         masks = torch.zeros(*steps.shape, 0, 0)
         if bank is not None and windows.mask_index is not None:
             masks = _take(bank, windows.mask_index[where])

@@ -107,9 +107,11 @@ def _cases(data: Sequences, own: Belief, linear: Belief, ahead: bool) -> list[An
     if data.factor and (view := data.factor.features) and data.ticks is not None:
         truth = data.ticks[data.rows]
         steps = view.clock.windows_of(truth.shape[1], view.clock.rate)
-        counted = (steps >= data.span.start) & (
-            (steps % data.n_steps > 0) | (not ahead)
-        )
+        counted = steps >= data.span.start
+        if ahead:
+            frames = np.arange(len(steps)) * view.clock.fps / view.clock.rate + 1e-6
+            hidden = view.clock.hidden(windows.n_frames, data.n_steps)
+            counted &= hidden[frames.astype(int)]
         for k, redundancy in enumerate(view.redundancy):
             known = np.isfinite(truth[..., k]) & counted
             pair = own.ticks[known, k], linear.ticks[known, k]

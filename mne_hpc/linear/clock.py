@@ -69,6 +69,12 @@ class Clock:
         """Find the first tick that starts in each of these windows."""
         return np.ceil(windows * self.window * self.rate - 1e-6).astype(int)
 
+    def hidden(self, n_frames: int, n_steps: int) -> np.ndarray:
+        """Mark the frames that reach into no sequence's first window."""
+        first = self.windows_of(n_frames, self.fps)
+        last = ((np.arange(n_frames) + 1) / self.fps / self.window - 1e-6).astype(int)
+        return (first % n_steps > 0) & (first // n_steps == last // n_steps)
+
     def windows_of(self, count: int, rate: float) -> np.ndarray:
         """Find the window in which each of so many intervals starts."""
         return (np.arange(count) / rate / self.window + 1e-6).astype(int)

@@ -9,6 +9,7 @@ from .clock import Clock, rebin
 from .dynamics import Dynamics, Places
 from .experts import Aspects
 from .readout import stack_maps
+from .scaling import Day
 from .spotlight import N_GLANCES, glances, light
 from .subjects import Outputs, Signals, Solution, Subject, consult
 from .views import FeatureView, MaskView
@@ -27,7 +28,8 @@ class Reading:
     subjects : ndarray of int, shape (n_epochs,)
     fits : ndarray of int, shape (n_epochs, n_windows)
         The fit of the dynamics that serves each window.
-    gains : ndarray, shape (n_epochs, n_windows, n_chans)
+    gains, shifts : ndarray, shape (n_epochs, n_windows, n_chans)
+        What the scaling took out of the signals.
     coordinates : ndarray, shape (n_epochs, n_windows, n_coordinates)
         From each window's own signals.
     positions : ndarray, shape (n_epochs, n_windows, N_GLANCES, 2)
@@ -40,6 +42,7 @@ class Reading:
     subjects: np.ndarray
     fits: np.ndarray
     gains: np.ndarray
+    shifts: np.ndarray
     coordinates: np.ndarray
     positions: np.ndarray
     bins: np.ndarray
@@ -48,6 +51,22 @@ class Reading:
     def __getitem__(self, rows: np.ndarray) -> "Reading":
         """Select epochs."""
         return Reading(*(part[rows] for part in vars(self).values()))
+
+    def enter_signals(self, rows: np.ndarray, x: Signals) -> None:
+        """Fill in some epochs' scaling."""
+        whole = rows, slice(x.valid.shape[1])
+        self.gains[whole], self.shifts[whole] = x.day
+        self.bins[rows] = x.bins
+
+    def enter_outputs(
+        self, rows: np.ndarray, outputs: Outputs, subject: Subject
+    ) -> None:
+        """Fill in what the experts say of them, as far as the subject has weights."""
+        whole = rows, slice(outputs.positions.shape[1])
+        self.coordinates[whole] = (outputs.coordinates * subject.weights).sum(-1)
+        self.positions[whole] = outputs.positions
+        if subject.tick_weights is not None:
+            self.ticks[rows] = (outputs.ticks * subject.tick_weights[:, :-1]).sum(-1)
 
     def places(self, n_steps: int) -> Places:
         """List all windows, with the sequences laid end to end."""
@@ -108,10 +127,9 @@ class LinearFactor:
             rows = np.flatnonzero(subjects == row)
             x = self.scale(windows[rows], subjects[rows], n_frames)
             outputs = self.consult(row, x, np.zeros(x.valid.shape, int))
-            self.record(reading, rows, x, outputs)
-            weights = self.subjects[row].tick_weights
-            if outputs is not None and weights is not None:
-                reading.ticks[rows] = (outputs.ticks * weights[:, :-1]).sum(-1)
+            reading.enter_signals(rows, x)
+            if outputs is not None:
+                reading.enter_outputs(rows, outputs, self.subjects[row])
         return reading
 
     def mask_logits(
@@ -195,6 +213,7 @@ class LinearFactor:
             subjects,
             np.full((n_epochs, n_windows), -1),
             np.ones((n_epochs, n_windows, n_chans), np.float32),
+            np.zeros((n_epochs, n_windows, n_chans), np.float32),
             np.zeros((n_epochs, n_windows, self.n_coordinates), np.float32),
             np.full((n_epochs, n_windows, N_GLANCES, 2), np.nan, np.float32),
             np.zeros((n_epochs, n_bins, n_chans), np.float32),
@@ -203,14 +222,15 @@ class LinearFactor:
 
     def scale(self, windows: Windows, subjects: np.ndarray, n_frames: int) -> Signals:
         """Scale each subject's signals, and describe them for the experts."""
-        scaled, gains = np.empty_like(windows.data), np.empty(windows.shape[:3], "f")
-        rest = np.empty_like(windows.rest)
+        scaled, rest = np.empty_like(windows.data), np.empty_like(windows.rest)
+        day = Day(*np.empty((2, *windows.shape[:3]), np.float32))
         for row in np.unique(subjects):
             rows, scaling = subjects == row, self.subjects[row].scaling
             own = windows if rows.all() else windows[rows]
-            gains[rows] = found = scaling.gains(own)
+            day.gains[rows], day.shifts[rows] = found = scaling.day(own)
             scaled[rows] = scaling.apply(own, own.data, found)
-            rest[rows] = scaling.apply(own, own.rest[:, None], found[:, -1:])[:, 0]
+            last = Day(*(part[:, -1:] for part in found))
+            rest[rows] = scaling.apply(own, own.rest[:, None], last)[:, 0]
         valid, bins = scaled[windows.valid], np.empty((len(windows), 0, rest.shape[1]))
         if clock := self.clock:
             scaled[~windows.valid] = np.nan
@@ -218,7 +238,7 @@ class LinearFactor:
             count = clock.count_ticks(n_frames) * clock.stride
             bins = np.nan_to_num(rebin(joined, clock.sfreq, clock.bin_rate, count))
         aspects = Aspects.of(valid, windows.info["sfreq"])
-        return Signals(aspects, glances(valid), windows.valid, gains, bins)
+        return Signals(aspects, glances(valid), windows.valid, day, bins)
 
     def consult(
         self,
@@ -235,17 +255,6 @@ class LinearFactor:
                 found = consult(solutions, x, folds, self.clock)
                 outputs = found if outputs is None else outputs.join(found)
         return outputs
-
-    def record(
-        self, reading: Reading, rows: np.ndarray, x: Signals, outputs: Outputs | None
-    ) -> None:
-        """Enter one subject's windows in a reading."""
-        whole = rows, slice(x.valid.shape[1])
-        reading.gains[whole], reading.bins[rows] = x.gains, x.bins
-        if outputs is not None:
-            weights = self.subjects[reading.subjects[rows[0]]].weights
-            reading.coordinates[whole] = (outputs.coordinates * weights).sum(-1)
-            reading.positions[whole] = outputs.positions
 
     def maps(
         self, reading: Reading, cued: Windows | None, at: Places, ahead: bool

@@ -13,10 +13,11 @@ from .readout import fit_weights
 from .regression import redundancy, weigh_experts
 from .scaling import Scaling
 from .spotlight import centroids, follows
-from .subjects import N_FOLDS, Outputs, Solution, Subject, Targets, solve
+from .subjects import N_FOLDS, Outputs, Signals, Solution, Subject, Targets, solve
 from .views import FeatureView, MaskView
 
 _POOLED_WINDOWS = 2000
+_LEAST_WINDOWS = 12  # for a subject among several to get models of their own
 _READOUT_WINDOWS = 800
 _HURDLE = 3.0  # standard errors, for each expert but the evoked one
 
@@ -61,25 +62,11 @@ def fit_factor(
         readouts=[],
     )
     y = _targets(factor, windows, _folds(windows, subjects, groups))
-    some = np.flatnonzero(y.known.any(1))
-    if subjects.any():
-        count = max(4, _POOLED_WINDOWS // windows.shape[1])
-        some = np.sort(np.random.default_rng(0).permutation(some)[:count])
-    pooled = Scaling.fit(windows[some], follow_gain)
+    pooled = Scaling.fit(windows[_pooled_rows(y, subjects)], follow_gain)
     if not pooled.scale.any():
         raise ValueError("Every channel is flat or bad.")
     factor.subjects = [Subject(pooled) for _ in range(subjects.max() + 1)]
-    for row in np.setdiff1d(subjects[y.known.any(1)], 0):
-        factor.subjects[row].scaling = Scaling.fit(
-            windows[subjects == row], follow_gain
-        )
-
-    fresh = {}
-    if use_signals and subjects.any():
-        x = factor.scale(windows[some], subjects[some], windows.n_frames)
-        fresh[0] = solve(x, y.take(some), windows.mask_bank, factor.clock)
-        factor.subjects[0].solution = fresh[0][-1]
-    reading, outputs = _solve_subjects(factor, windows, subjects, y, fresh, use_signals)
+    reading, outputs = _solve(factor, windows, subjects, y, use_signals, renew=True)
 
     n_cued = len((factor.masks or factor.features).axes)  # type: ignore[union-attr]
     factor.dynamics = Dynamics.fit(
@@ -92,13 +79,22 @@ def fit_factor(
     )
     reading.fits[:, : windows.shape[1]] = y.folds
     _weigh_ticks(factor, reading, outputs, y, n_steps)
-    if fresh:
-        _weigh_strangers(factor, reading, outputs, y, n_steps)
     if factor.masks is not None:
         centres = centroids(np.asarray(windows.mask_bank))[y.mask_index]
         factor.spotlight = follows(reading.positions[:, : windows.shape[1]], centres)
         factor.readouts = _fit_readouts(factor, reading, windows, n_steps)
     return factor, reading
+
+
+def is_outgrown(factor: LinearFactor, windows: Windows, subjects: np.ndarray) -> bool:
+    """Tell whether each known subject has as many windows here as before."""
+    if len(factor.subjects) == 1:  # the sole subject is row 1 once there are others
+        own = subjects == min(subjects.max(), 1)
+        return bool(windows.valid[own].sum() >= factor.subjects[0].n_windows)
+    return all(
+        windows.valid[subjects == row].sum() >= subject.n_windows
+        for row, subject in enumerate(factor.subjects[1:], start=1)
+    )
 
 
 def update_factor(
@@ -109,20 +105,18 @@ def update_factor(
     n_steps: int,
     use_signals: bool,
 ) -> Reading:
-    """Solve the subjects who are new, or who have as many windows here as before.
+    """Solve the new subjects, or everyone if the factor :func:`is_outgrown`.
 
-    The parameters and the result are as in :func:`fit_factor`.
+    The parameters and the result are as in :func:`fit_factor`. The views, the known
+    subjects' scaling, the dynamics and the readouts stay.
     """
     y = _targets(factor, windows, _folds(windows, subjects, groups))
-    follow_gain = bool(factor.subjects[0].scaling.amplifiers.size)
+    renew, pooled = is_outgrown(factor, windows, subjects), factor.subjects[0]
     if len(factor.subjects) == 1 and subjects.any():
-        factor.subjects.append(replace(factor.subjects[0], solution=None))
-    for row in range(len(factor.subjects), subjects.max() + 1):
-        factor.subjects.append(replace(factor.subjects[0], solution=None, n_windows=0))
-        if y.known[subjects == row].any():
-            scaling = Scaling.fit(windows[subjects == row], follow_gain)
-            factor.subjects[row].scaling = scaling
-    reading, outputs = _solve_subjects(factor, windows, subjects, y, {}, use_signals)
+        factor.subjects.append(replace(pooled, solution=None))
+    count = subjects.max() + 1 - len(factor.subjects)
+    factor.subjects += [Subject(pooled.scaling) for _ in range(count)]
+    reading, outputs = _solve(factor, windows, subjects, y, use_signals, renew)
     _weigh_ticks(factor, reading, outputs, y, n_steps)
     return reading
 
@@ -155,35 +149,86 @@ def _targets(factor: LinearFactor, windows: Windows, folds: np.ndarray) -> Targe
     return Targets(joined, index, folds, known, stimulus, ticks)
 
 
-def _solve_subjects(
+def _pooled_rows(y: Targets, subjects: np.ndarray) -> np.ndarray:
+    """List the epochs for the pooled models: all of a sole subject's, or a sample."""
+    rows = np.flatnonzero(y.known.any(1))
+    count = max(4, _POOLED_WINDOWS // y.known.shape[1]) if subjects.any() else None
+    return np.sort(np.random.default_rng(0).permutation(rows)[:count])
+
+
+def _solve(
     factor: LinearFactor,
     windows: Windows,
     subjects: np.ndarray,
     y: Targets,
-    fresh: dict[int, list[Solution]],
     use_signals: bool,
+    renew: bool,
 ) -> tuple[Reading, dict[int, Outputs]]:
-    """Solve and read one subject at a time, and keep what the experts said."""
-    reading, kept = factor.blank_reading(windows, subjects, windows.n_frames), {}
+    """Solve, read and weigh subject after subject; give what their experts said."""
+    pooled, several = factor.subjects[0], len(factor.subjects) > 1
+    for row in np.setdiff1d(subjects[y.known.any(1)], 0):
+        if not factor.subjects[row].n_windows:
+            follow_gain = bool(pooled.scaling.amplifiers.size)
+            scaling = Scaling.fit(windows[subjects == row], follow_gain)
+            if scaling.scale.any():
+                factor.subjects[row].scaling = scaling
+            else:
+                y.known[subjects == row], y.ticks[subjects == row] = False, np.nan
+
+    def solve_for(subject: Subject, x: Signals, rows: np.ndarray) -> list[Solution]:
+        solutions = solve(x, y.take(rows), windows.mask_bank, factor.clock)
+        subject.solution, subject.n_windows = solutions[-1], int(x.valid.sum())
+        subject.weights = subject.tick_weights = None
+        return solutions
+
+    fresh = {}
+    if use_signals and several and renew:
+        rows = _pooled_rows(y, subjects)
+        x = factor.scale(windows[rows], subjects[rows], windows.n_frames)
+        fresh[0] = solve_for(pooled, x, rows)
+    reading, said = factor.blank_reading(windows, subjects, windows.n_frames), {}
     for row in np.unique(subjects):
         rows, subject = np.flatnonzero(subjects == row), factor.subjects[row]
         x = factor.scale(windows[rows], subjects[rows], windows.n_frames)
-        own, solved = y.take(rows), {}
-        met = row > 0 and subject.n_windows > 0
-        alone = row > 0 or len(factor.subjects) == 1
-        if use_signals and alone and own.known.sum() >= max(subject.n_windows, 1):
-            solved[row] = solve(x, own, windows.mask_bank, factor.clock)
-            subject.solution, subject.n_windows = solved[row][-1], int(own.known.sum())
-            subject.weights = subject.tick_weights = None
-        outputs = factor.consult(row, x, own.folds, fresh | solved)
-        if outputs is not None:
-            if met and solved:  # the pooled models may have been solved on these data
-                outputs.coordinates[..., :N_EXPERTS] = outputs.ticks[..., :1] = 0
-            kept[row] = outputs
-            if subject.weights is None:
-                subject.weights = _weigh_coordinates(outputs.coordinates, own)
-        factor.record(reading, rows, x, outputs)
-    return reading, kept
+        reading.enter_signals(rows, x)
+        enough = not several or (row > 0 and y.known[rows].sum() >= _LEAST_WINDOWS)
+        own = {}
+        if use_signals and enough and (renew or not subject.n_windows):
+            own[row] = solve_for(subject, x, rows)
+        if (outputs := factor.consult(row, x, y.folds[rows], fresh | own)) is not None:
+            said[row] = outputs
+
+    if fresh:
+        outputs, order = _pooled_outputs(said, subjects)
+        pooled.weights = _weigh_coordinates(outputs.coordinates, y.take(order))
+    _lend_weights(factor)
+    for row, outputs in said.items():
+        rows, subject = np.flatnonzero(subjects == row), factor.subjects[row]
+        if subject.solution is not None and subject.weights is None:
+            subject.weights = _weigh_coordinates(outputs.coordinates, y.take(rows))
+        reading.enter_outputs(rows, outputs, subject)
+    return reading, said
+
+
+def _pooled_outputs(
+    said: dict[int, Outputs], subjects: np.ndarray
+) -> tuple[Outputs, np.ndarray]:
+    """Join what the pooled models said of all subjects, and list those epochs."""
+    joined = Outputs(
+        np.concatenate([own.coordinates[..., :N_EXPERTS] for own in said.values()]),
+        np.concatenate([own.ticks[..., :1] for own in said.values()]),
+        np.concatenate([own.positions for own in said.values()]),
+    )
+    return joined, np.argsort(subjects, kind="stable")
+
+
+def _lend_weights(factor: LinearFactor) -> None:
+    """Let subjects who have no models of their own be decoded as unknown ones are."""
+    pooled = factor.subjects[0]
+    for subject in factor.subjects[1:]:
+        if subject.solution is None:
+            subject.weights, subject.tick_weights = pooled.weights, pooled.tick_weights
+            subject.explained = pooled.explained
 
 
 def _weigh_coordinates(outputs: np.ndarray, y: Targets) -> np.ndarray:
@@ -198,54 +243,40 @@ def _weigh_coordinates(outputs: np.ndarray, y: Targets) -> np.ndarray:
 def _weigh_ticks(
     factor: LinearFactor,
     reading: Reading,
-    outputs: dict[int, Outputs],
+    said: dict[int, Outputs],
     y: Targets,
     n_steps: int,
 ) -> None:
     """Weigh the lagged decoders and the coordinates, for subjects who need that."""
-    view = factor.features
-    if view is None:
+    view, pooled = factor.features, factor.subjects[0]
+    if view is None or not said:
         return
-    slow = factor.slow_ticks(reading, None, n_steps, ahead=False)
-    for row, own in outputs.items():
-        rows, subject = reading.subjects == row, factor.subjects[row]
+
+    def weigh(subject: Subject, outputs: Outputs, rows: np.ndarray) -> None:
+        own = reading[rows]
+        own.enter_outputs(np.arange(len(rows)), outputs, subject)
+        slow = factor.slow_ticks(own, None, n_steps, ahead=False)
+        options = np.concatenate([outputs.ticks, slow[..., None]], -1)
+        hurdles = np.append(np.zeros(outputs.ticks.shape[-1]), _HURDLE)
+        weights, explained = [], []
+        for k, truth in enumerate(np.moveaxis(y.ticks[rows], -1, 0)):
+            known = np.isfinite(truth)
+            heard, truth = options[:, :, k][known], truth[known]
+            worth = known.sum() / view.redundancy[k]
+            weights.append(weigh_experts(heard, truth, hurdles, worth))
+            error = np.square(heard @ weights[-1] - truth).sum()
+            explained.append(1 - error / (truth @ truth) if truth.any() else 0)
+        subject.tick_weights = np.array(weights, np.float32)
+        subject.explained = np.clip(explained, 0, 0.99)
+
+    if pooled.tick_weights is None:
+        weigh(pooled, *_pooled_outputs(said, reading.subjects))
+    _lend_weights(factor)
+    for row, outputs in said.items():
+        rows, subject = np.flatnonzero(reading.subjects == row), factor.subjects[row]
         if subject.tick_weights is None:
-            said = np.concatenate([own.ticks, slow[rows][..., None]], -1)
-            weights, explained = [], []
-            for k, truth in enumerate(np.moveaxis(y.ticks[rows], -1, 0)):
-                known = np.isfinite(truth)
-                options, truth = said[:, :, k][known], truth[known]
-                worth = known.sum() / view.redundancy[k]
-                hurdles = np.append(np.zeros(own.ticks.shape[-1]), _HURDLE)
-                weights.append(weigh_experts(options, truth, hurdles, worth))
-                error = np.square(options @ weights[-1] - truth).sum()
-                explained.append(1 - error / (truth @ truth + 1e-12) if worth else 0)
-            subject.tick_weights = np.array(weights, np.float32)
-            subject.explained = np.clip(explained, 0, 0.99)
-        reading.ticks[rows] = (own.ticks * subject.tick_weights[:, :-1]).sum(-1)
-
-
-def _weigh_strangers(
-    factor: LinearFactor,
-    reading: Reading,
-    outputs: dict[int, Outputs],
-    y: Targets,
-    n_steps: int,
-) -> None:
-    """Weigh the pooled models alone, over all subjects, for use on unknown ones."""
-    order = np.argsort(reading.subjects, kind="stable")
-    coordinates, ticks, positions = (
-        np.concatenate([part[..., :count] for part in parts])
-        for parts, count in zip(
-            zip(*outputs.values(), strict=True), (N_EXPERTS, 1, 2), strict=True
-        )
-    )
-    y, reading = y.take(order), replace(reading[order], subjects=0 * order)
-    factor.subjects[0].weights = weights = _weigh_coordinates(coordinates, y)
-    reading.coordinates[:, : y.known.shape[1]] = (coordinates * weights).sum(-1)
-    _weigh_ticks(
-        factor, reading, {0: Outputs(coordinates, ticks, positions)}, y, n_steps
-    )
+            weigh(subject, outputs, rows)
+        reading.enter_outputs(rows, outputs, subject)
 
 
 def _fit_readouts(

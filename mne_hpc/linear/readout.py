@@ -19,10 +19,11 @@ def stack_maps(
 ) -> np.ndarray:
     """Stack the maps that the logits are a sum of, (n_windows, n_maps, height, width).
 
-    ``change`` is the linear estimate's departure from the mean mask, and its logit
-    comes first.
+    ``change`` is the linear estimate's departure from the mean mask. The first two maps
+    add up to the estimate's logit.
     """
-    maps = safe_logit(mean + change), safe_logit(mean), 0 * mean + 1, change, *others
+    prior = safe_logit(mean)
+    maps = safe_logit(mean + change) - prior, prior, 0 * mean + 1, change, *others
     return np.stack(np.broadcast_arrays(*maps), 1)
 
 
@@ -33,8 +34,8 @@ def fit_weights(maps: np.ndarray, masks: np.ndarray, n_windows: int) -> np.ndarr
     """
     x, y = np.moveaxis(maps, 1, -1).reshape(-1, maps.shape[1]), masks.ravel()
     some = np.random.default_rng(0).integers(len(y), size=_PIXELS)
-    x, y, usual = x[some].astype(float), y[some], np.eye(x.shape[1])[0]
-    spread = np.sqrt(np.mean((expit(x[:, 0]) - y) ** 2))
+    x, y, usual = x[some].astype(float), y[some], np.eye(x.shape[1])[:2].sum(0)
+    spread = np.sqrt(np.mean((expit(x @ usual) - y) ** 2))
     stiffness = spread * np.sqrt(len(y) / (4 * n_windows)) / _PRIOR_SD
 
     def residuals(weights: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
-"""Bring one subject's signals to a common scale, whatever the day's gain."""
+"""Bring one subject's signals to a common scale, despite the day's gain and offsets."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.signal.windows import hann
@@ -13,6 +14,14 @@ _BRAIN_TYPES = ("eeg", "mag", "grad", "csd", "seeg", "ecog", "dbs")
 _CLIP = 12.0  # in robust standard deviations
 _FLAT = 1e-5  # variation below this share of the offset is rounding error
 _GAIN_BAND = (2, 45)  # Hz
+_SHIFT = 3.0  # times their usual wander, from which offsets count as shifted
+
+
+class Day(NamedTuple):
+    """What to take out of each window; both are (n_epochs, n_windows, n_chans)."""
+
+    gains: np.ndarray
+    shifts: np.ndarray
 
 
 @dataclass
@@ -25,6 +34,8 @@ class Scaling:
         The median offset and spread of a window. A flat channel has scale 0.
     limit : ndarray, shape (n_chans,)
         Where scaled signals are clipped.
+    wander : ndarray, shape (n_chans,)
+        The typical change of a window's offset within an epoch.
     spectrum : ndarray, shape (n_chans, n_frequencies)
         The median log amplitude of a window.
     amplifiers : ndarray of bool, shape (n_types, n_chans)
@@ -38,6 +49,7 @@ class Scaling:
     center: np.ndarray
     scale: np.ndarray
     limit: np.ndarray
+    wander: np.ndarray
     spectrum: np.ndarray
     amplifiers: np.ndarray
     unsteadiness: np.ndarray
@@ -55,13 +67,15 @@ class Scaling:
             return np.ma.median(rows, axis=0).filled(0).astype(np.float32)
 
         center, scale = typical(offset), typical(spread)
-        wander = 1.5 * typical(abs(offset - center)) / np.where(scale, scale, 1)
+        own = np.ma.array(offset, mask=dead).mean(1, keepdims=True).filled(0)
+        reach = 1.5 * typical(abs(offset - center)) / np.where(scale, scale, 1)
         types = np.array(windows.info.get_channel_types())
         kinds = [kind for kind in _BRAIN_TYPES if kind in types and follow_gain]
         scaling = cls(
             center=center,
             scale=scale,
-            limit=_CLIP * np.hypot(1, wander),
+            limit=_CLIP * np.hypot(1, reach),
+            wander=np.maximum(1.5 * typical(abs(offset - own)), 0.05 * scale),
             spectrum=typical(
                 np.array([_log_spectrum(x, windows) for x in windows.data])
             ),
@@ -71,28 +85,27 @@ class Scaling:
         )
         levels = np.ma.masked_invalid(scaling._levels(windows))
         scaling.unsteadiness = levels.var(1).mean(0).filled(0)
-        x = scaling.apply(windows, windows.data, scaling.gains(windows))[windows.valid]
+        x = scaling.apply(windows, windows.data, scaling.day(windows))[windows.valid]
         x -= x.mean(-1, keepdims=True)
         # No window weighs more than a typical one, so blinks do not set the axes.
         x /= np.sqrt(np.square(x).mean((1, 2), keepdims=True).clip(1))
         scaling.covariance = np.tensordot(x, x, ((0, 2), (0, 2))) / max(x[:, 0].size, 1)
         return scaling
 
-    def gains(self, windows: Windows) -> np.ndarray:
-        """Estimate the gain from each epoch's windows so far, (..., n_chans)."""
+    def day(self, windows: Windows) -> Day:
+        """Estimate the gains and the shifts from each epoch's windows so far."""
         levels = self._levels(windows)
         # The posterior mean, where the log gain is a standard normal beforehand.
         weight = np.isfinite(levels).cumsum(1) + self.unsteadiness + 1e-9
         logs = np.nancumsum(levels, axis=1) / weight
-        return np.exp(logs @ self.amplifiers).astype(np.float32)
+        gains = np.exp(logs @ self.amplifiers)
+        return Day(gains.astype(np.float32), self._shifts(windows).astype(np.float32))
 
-    def apply(
-        self, windows: Windows, data: np.ndarray, gains: np.ndarray
-    ) -> np.ndarray:
+    def apply(self, windows: Windows, data: np.ndarray, day: Day) -> np.ndarray:
         """Scale and clip (n_epochs, n_windows, n_chans, n_times); fill bad channels."""
         good = windows.good & (self.scale > 0)
-        factor = good[:, None] / np.where(self.scale, self.scale, 1) / gains
-        scaled = data - self.center[:, None]
+        factor = good[:, None] / np.where(self.scale, self.scale, 1) / day.gains
+        scaled = data - (self.center + day.shifts)[..., None]
         scaled *= factor[..., None]
         scaled.clip(-self.limit[:, None], self.limit[:, None], out=scaled)
         for epoch, kept in zip(scaled, good, strict=True):
@@ -105,6 +118,24 @@ class Scaling:
     def whitener(self) -> np.ndarray:
         """Give the matrix that decorrelates the scaled channels."""
         return inverse_root(self.covariance, 1e-3)
+
+    def _shifts(self, windows: Windows) -> np.ndarray:
+        """Give the mean offset so far, where it is far from the usual one.
+
+        Elsewhere a window's offset is left alone, since slow responses are in it.
+        """
+        followed = windows.good & (self.scale > 0) & self.amplifiers.any(0)
+        counted = windows.valid[..., None] & followed[:, None]
+        offsets = (windows.data.mean(-1, float) - self.center) * counted
+        running = offsets.cumsum(1) / counted.cumsum(1).clip(1)
+        wander = np.where(self.scale, self.wander, 1)
+        bound = _SHIFT**2 * followed.sum(1)[:, None, None]
+        # Both, so that a blink does not shift the windows after it.
+        far = [
+            np.square(x / wander).sum(-1, keepdims=True) > bound
+            for x in (offsets, running)
+        ]
+        return running * (far[0] & far[1])
 
     def _levels(self, windows: Windows) -> np.ndarray:
         """Give each window's log gain, (n_epochs, n_windows, n_types), or NaN.

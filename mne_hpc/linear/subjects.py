@@ -8,7 +8,7 @@ import numpy as np
 from .clock import Clock
 from .experts import N_EXPERTS, Aspects, Experts
 from .lagged import Lagged, Response, fit_lagged
-from .scaling import Scaling
+from .scaling import Day, Scaling
 from .spotlight import N_GLANCES, Pointer
 
 N_FOLDS = 5
@@ -23,7 +23,7 @@ class Signals(NamedTuple):
         Of the valid windows.
     levels : ndarray, shape (n_valid, N_GLANCES, n_chans)
     valid : ndarray of bool, shape (n_epochs, n_windows)
-    gains : ndarray, shape (n_epochs, n_windows, n_chans)
+    day : Day
     bins : ndarray, shape (n_epochs, n_bins, n_chans)
         The continuous signals, zero where invalid; empty without features.
     """
@@ -31,7 +31,7 @@ class Signals(NamedTuple):
     aspects: Aspects
     levels: np.ndarray
     valid: np.ndarray
-    gains: np.ndarray
+    day: Day
     bins: np.ndarray
 
 

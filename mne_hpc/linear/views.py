@@ -78,7 +78,7 @@ class FeatureView:
     clock : Clock
     mean, scale, mean_change, change_scale : ndarray, shape (n_features,)
         Of the features, and of the absolute change from frame to frame once they are
-        standardised.
+        standardised. A feature that was constant has scale 0.
     redundancy : ndarray, shape (n_features,)
         The ticks that are worth one independent one.
     overlap : float
@@ -103,8 +103,8 @@ class FeatureView:
         valid = windows.valid_at(windows.features.shape[1], windows.fps)
         y = np.ma.masked_invalid(np.where(valid[..., None], windows.features, np.nan))
         mean, scale = (f((0, 1), float).filled(0) for f in (y.mean, y.std))
-        scale[scale == 0] = 1
-        change = abs(np.ma.diff((y - mean) / scale, axis=1))
+        scale[y.max((0, 1)) == y.min((0, 1))] = 0
+        change = abs(np.ma.diff((y - mean) / np.where(scale, scale, np.inf), axis=1))
         statistics = change.mean((0, 1)).filled(0), change.std((0, 1)).filled(1)
         view = cls(
             clock, mean, scale, statistics[0], statistics[1].clip(1e-3), *[0 * mean] * 3
@@ -161,4 +161,5 @@ class FeatureView:
         return frames * self.scale + self.mean
 
     def _standardised(self, windows: Windows) -> np.ndarray:
-        return ((windows.features - self.mean) / self.scale).astype(np.float32)
+        scale = np.where(self.scale, self.scale, np.inf)
+        return ((windows.features - self.mean) / scale).astype(np.float32)

@@ -60,17 +60,23 @@ def attach_features(
 
 
 def check_features_vary(windows: Windows) -> None:
-    """Refuse training features of which nothing can be learnt."""
+    """Refuse training features of which nothing can be learnt.
+
+    Some of those from VideoFeatures may be constant, as cuts are in an unedited video.
+    """
     assert windows.features is not None and windows.fps is not None
     check_features(windows.features)
     frames = windows.features[windows.valid_at(windows.n_frames, windows.fps)]
+    constant = []
     for index, values in enumerate(frames.T):
         name = repr(windows.feature_names[index]) if windows.feature_names else index
         known = values[np.isfinite(values)]
         if not len(known):
             raise ValueError(f"Feature {name} is NaN in every valid frame.")
         if np.ptp(known) <= 1e-12 * abs(known[0]):
-            raise ValueError(f"Feature {name} is constant, at {known[0]:g}.")
+            constant.append(f"Feature {name} is constant, at {known[0]:g}.")
+    if constant and (not windows.feature_names or len(constant) == frames.shape[1]):
+        raise ValueError(" ".join(constant))
 
 
 def _frame_rate(n_frames: int, n_samples: int, sfreq: float) -> float:
