@@ -45,7 +45,7 @@ def spatial_splits(folder: Path) -> Iterator[Split]:
 
 
 def gaze_splits(folder: Path) -> Iterator[Split]:
-    """Give 8 viewers' gaze as two EOG channels, with every fourth video for the test."""
+    """Give 8 viewers' gaze as two EOG channels; every fourth video is a test."""
     data = np.load(folder / "faces" / "find_faces.npz")
     gaze, masks = data["gaze"][:, :8], data["masks"].repeat(8, 0)
     volts = GAZE_VOLTS * np.concatenate(gaze).astype(float).repeat(4, -1)

@@ -15,6 +15,7 @@ import mne
 import numpy as np
 import pandas as pd
 from peers import timed
+from real_tasks import cvep_splits
 
 from mne_hpc import HybridPredictiveCoder, VGGSegmenter, WindowEpocher, datasets
 from mne_hpc.datasets import deap
@@ -28,6 +29,30 @@ def fit(n_subjects: int, duration: int) -> str:
     model = HybridPredictiveCoder(max_epochs=1).fit(data[0][:2], data[1][:2])
     seconds = timed(lambda: model.set_params(max_epochs=3).fit(*data))
     return f"fit, {n_subjects} subjects, videos of {duration} s: {seconds:.1f} s"
+
+
+def fit_features(n_subjects: int, duration: int, n_chans: int) -> str:
+    """Time three passes on ten videos' noise, with one feature at 30 Hz."""
+    rng = np.random.default_rng(0)
+    subject, video = np.divmod(np.arange(10 * n_subjects), 10)
+    epochs = mne.EpochsArray(
+        rng.normal(size=(len(video), n_chans, 128 * duration)),
+        mne.create_info(n_chans, 128, "eeg"),
+        metadata=pd.DataFrame({"stimulus": video, "subject": subject}),
+    )
+    y = rng.normal(size=(10, 30 * duration, 1))[video]
+    seconds = timed(lambda: HybridPredictiveCoder(max_epochs=3).fit(epochs, y))
+    return (
+        f"features, {n_subjects} subjects, videos of {duration} s, {n_chans} channels: "
+        f"{seconds:.1f} s"
+    )
+
+
+def fit_cvep() -> str:
+    """Time the default fit on the training codes of all five people."""
+    epochs, y, *_ = next(cvep_splits())
+    model = HybridPredictiveCoder(random_state=0)
+    return f"c-VEP: {timed(lambda: model.fit(epochs, y)):.0f} s"
 
 
 def segment(seconds: int) -> str:
@@ -68,9 +93,14 @@ def paper_size(folder: Path) -> str:
     masks = datasets.simulate_masks(40, 60, random_state=0)[
         windows.metadata["video"] - 1
     ]
-    model = HybridPredictiveCoder(max_epochs=1).fit(windows, masks)
+    model = HybridPredictiveCoder(max_epochs=1)
+    seconds, one_pass = (
+        timed(lambda: model.fit(windows, masks)),
+        model.history[0, "dur"],
+    )
     return (
-        f"{windows}: loading {loading:.0f} s, one pass {model.history[0, 'dur']:.0f} s"
+        f"{windows}: loading {loading:.0f} s, linear factor and set-up "
+        f"{seconds - one_pass:.0f} s, one pass {one_pass:.0f} s"
     )
 
 
@@ -91,6 +121,11 @@ def main() -> None:
             (fit, 2, 24),
             (fit, 20, 24),
             (fit, 2, 240),
+            (fit_features, 2, 24, 16),
+            (fit_features, 20, 24, 16),
+            (fit_features, 2, 240, 16),
+            (fit_features, 2, 24, 256),
+            (fit_cvep,),
             (segment, 12),
             (segment, 120),
         ]

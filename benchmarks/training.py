@@ -66,7 +66,7 @@ def plain_loop(
     optimizer = torch.optim.AdamW(net.parameters())
 
     def run() -> None:
-        for batch in DataLoader(sequences, model.batch_size_, shuffle=True):
+        for batch in DataLoader(sequences, model.batch_size, shuffle=True):
             x, y = (part.to(model.device) for part in batch)
             loss = objective(
                 objective.terms(net(x, y[:, :1]), y, y.new_ones(y.shape[:2]))

@@ -19,9 +19,7 @@ epochs, _ = datasets.simulate_viewer(video, n_subjects=3, duration=12, random_st
 train, test = epochs["stimulus_onset < 84"], epochs["stimulus_onset >= 84"]
 
 pipe = make_pipeline(
-    WindowEpocher(),
-    VGGSegmenter(),
-    HybridPredictiveCoder(max_epochs=60, random_state=0),
+    WindowEpocher(), VGGSegmenter(), HybridPredictiveCoder(random_state=0)
 )
 predicted = pipe.fit(train).predict(test)
 

@@ -1,0 +1,64 @@
+"""
+Real EEG: follow the screen frame by frame
+==========================================
+
+Five people looked at a patch that flickered 60 times a second, by one of 20 codes
+(Thielen, Marsman, Farquhar and Desain, 2021). One model for all of them decodes the
+luminance from eight channels, and is tested on codes that it never met. The EEG comes
+filtered, so it supports no claim about forecasting.
+"""
+
+# %%
+
+import matplotlib.pyplot as plt
+import numpy as np
+
+from mne_hpc import HybridPredictiveCoder, datasets
+
+epochs, luminance = datasets.cvep.load_epochs()
+code = epochs.metadata["stimulus"].to_numpy()
+unseen = code % 4 == 0
+test, truth = epochs[unseen], luminance[unseen]
+
+model = HybridPredictiveCoder(random_state=0).fit(epochs[~unseen], luminance[~unseen])
+decoded = model.predict(test)
+correlations = [
+    np.corrcoef(a.T, b.T)[0, 1] for a, b in zip(decoded, truth, strict=True)
+]
+print(f"Score {model.score(test, truth):.2f}, median r {np.median(correlations):.2f}")
+
+# %%
+# Two seconds of the trial with the median correlation. The decoded luminance stays near
+# its mean where the EEG leaves doubt.
+
+trial, frames = np.argsort(correlations)[len(test) // 2], np.arange(120, 240)
+figure, ax = plt.subplots(figsize=(9, 2.6), layout="constrained")
+ax.fill_between(frames / 60, truth[trial, frames, 0], step="post", color="0.85", lw=0)
+ax.step(frames / 60, decoded[trial, frames, 0], "C3", where="post")
+ax.set(xlabel="Time (s)", ylabel="Luminance", title="True (grey) and decoded (red)")
+
+# %%
+# The response to the luminance, averaged over the five people, peaks over the visual
+# cortex.
+
+figure = model.response().plot_joint(title="Response to luminance")
+
+# %%
+# Which of the 20 codes was shown? ``score_samples`` weighs each candidate against the
+# signals. Each excerpt is cut out first, so that nothing after its end is read.
+
+candidates = luminance[np.unique(code, return_index=True)[1]]
+seconds, accuracy = [1, 1.5, 2, 3, 5], []
+for length in seconds:
+    excerpt = test.copy().crop(2, 2 + length, include_tmax=False)
+    evidence = [
+        model.score_samples(excerpt, np.tile(y, (len(test), 1, 1))).sum(1)
+        for y in candidates[:, 120 : 120 + round(60 * length)]
+    ]
+    accuracy.append(np.mean(np.argmax(evidence, 0) == code[unseen]))
+
+figure, ax = plt.subplots(figsize=(5.5, 3.2), layout="constrained")
+ax.plot(seconds, accuracy, "o-", label="unseen codes")
+ax.axhline(1 / 20, color="0.5", ls="--", label="chance")
+ax.set(xlabel="Seconds of EEG", ylabel="Share identified", ylim=(0, 1.03))
+ax.legend(frameon=False)
