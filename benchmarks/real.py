@@ -37,7 +37,8 @@ def measure(task: str, name: str, seed: int, folder: Path) -> list[dict[str, Any
             params = VARIANTS.get(name, {})
             model = HybridPredictiveCoder(random_state=seed, **params).fit(*split[:2])
         results = {name: figures(model, split)}
-        if name == "default":
+        # Only these have unseen stimuli; the others' chance level is 0.5.
+        if name == "default" and task in ("cvep", "gaze"):
             results["default, mismatched"] = figures(model, mismatched(split, seed))
         rows += [
             dict(task=task, figure=figure, model=label, seed=seed, value=value)
@@ -48,14 +49,19 @@ def measure(task: str, name: str, seed: int, folder: Path) -> list[dict[str, Any
 
 
 def mismatched(split: Any, seed: int) -> Any:
-    """Shuffle each subject's test signals among their epochs."""
-    test, rng = split[2], np.random.default_rng(seed)
-    data, metadata = test.get_data(), test.metadata
-    subjects = np.zeros(len(data)) if metadata is None else metadata["subject"]
-    for subject in np.unique(subjects):
-        rows = np.flatnonzero(subjects == subject)
-        data[rows] = data[rng.permutation(rows)]
-    return *split[:2], mne.EpochsArray(data, test.info, metadata=metadata), split[3]
+    """Give each test epoch its subject's signals from another stimulus."""
+    test, truth, rng = *split[2:], np.random.default_rng(seed)
+    metadata = test.metadata
+    subjects = (
+        np.zeros(len(test)) if metadata is None else metadata["subject"].to_numpy()
+    )
+    shown = np.unique(truth.reshape(len(test), -1), axis=0, return_inverse=True)[1]
+    donors = [
+        rng.choice(np.flatnonzero((subjects == subject) & (shown != own)))
+        for subject, own in zip(subjects, shown, strict=True)
+    ]
+    other = mne.EpochsArray(test.get_data()[donors], test.info, metadata=metadata)
+    return *split[:2], other, truth
 
 
 def main() -> None:

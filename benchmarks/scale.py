@@ -116,6 +116,8 @@ def main() -> None:
     """Run the measurements that the command line asks for."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--paper-size", action="store_true", help="needs 5 GB of disk")
+    parser.add_argument("--fits-only", action="store_true")
+    args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         jobs = [
             (fit, 2, 24),
@@ -126,10 +128,10 @@ def main() -> None:
             (fit_features, 2, 240, 16),
             (fit_features, 2, 24, 256),
             (fit_cvep,),
-            (segment, 12),
-            (segment, 120),
         ]
-        if parser.parse_args().paper_size:
+        if not args.fits_only:
+            jobs += [(segment, 12), (segment, 120)]
+        if args.paper_size:
             jobs = [(write_deap, Path(folder)), (paper_size, Path(folder))]
         for job in jobs:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:

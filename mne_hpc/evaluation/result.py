@@ -139,7 +139,7 @@ class Evaluation:
         """What each channel ``type`` and each ``channel`` brings to decoding.
 
         ``alone`` is the gain in Brier score over mismatched signals of a model fitted
-        on it alone (for a single channel, ridge regression), and its ``p_value`` is
+        on it alone (for a single channel, RidgeDecoder), and its ``p_value`` is
         corrected over the family. ``unique``, with its interval ``low`` to ``high``,
         is what the full model loses without it.
         """

@@ -6,6 +6,7 @@ of rows at a time.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -17,6 +18,7 @@ from .regression import inverse_root, leading_axes, redundancy, solve_ridge
 # In seconds after the frame.
 RESPONSE = (-0.1, 0.6)
 _DECODING = (-0.1, 0.5)
+_SHORTER_SPANS = ((0, 0.3), (0, 0.2))
 _MATCH_STIMULUS, _MATCH_SIGNALS = 0.35, 0.1
 
 _PENALTIES = (1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1, 10)
@@ -200,7 +202,7 @@ def fit_lagged(
         sources = x @ spatial
         model = _fit_pairs(spatial, sources, stimulus, rows, clock)
         gram, cross, _ = _moments(rows & ticks, (sources, lags), (levels, _NOW))
-        candidates.append(_decoders(gram, cross, len(lags)))
+        candidates.append(_decoders(gram, cross, clock))
         models.append(model)
         variates += model._pairs(x, stimulus, folds == fold, clock)
         for where, (z,) in _chunks((folds == fold) & ticks, (sources, lags)):
@@ -208,8 +210,8 @@ def fit_lagged(
             products = decoded * levels[where][:, None], decoded**2
             agreement += np.sum(products, 1, float)
 
-    product, power = agreement + np.zeros((2, *candidates[0][:, 0].shape))
-    best = (product / np.sqrt(power + 1e-30)).argmax(0)
+    overlap, power = agreement + np.zeros((2, *candidates[0][:, 0].shape))
+    best = (overlap / np.sqrt(power + 1e-30)).argmax(0)
     u, v = variates
     sizes = np.sqrt(np.square(variates).sum((1, 2), float).prod(0)) + 1e-30
     counts = redundancy(u.mT, v.mT, round(2 * clock.bin_rate))
@@ -252,12 +254,16 @@ def _sources(gram: np.ndarray, cross: np.ndarray, covariance: np.ndarray) -> np.
     return whitener @ leading_axes(explained, len(whitener)).T
 
 
-def _decoders(gram: np.ndarray, cross: np.ndarray, n_lags: int) -> np.ndarray:
-    """Solve for several numbers of sources and penalties, (n, n_inputs, n_features)."""
-    sizes = np.unique(np.minimum([n_lags, 3 * n_lags, len(gram)], len(gram)))
-    weights = np.zeros((len(sizes), len(_PENALTIES), *cross.shape), np.float32)
-    for own, n in zip(weights, sizes, strict=True):
-        own[:, :n] = solve_ridge(gram[:n, :n], cross[:n], _PENALTIES)
+def _decoders(gram: np.ndarray, cross: np.ndarray, clock: Clock) -> np.ndarray:
+    """Solve for several sources, spans and penalties, (n, n_inputs, n_features)."""
+    lags = lags_of(_DECODING, clock)
+    source, lag = np.divmod(np.arange(len(gram)), len(lags))
+    counts = np.unique(np.minimum([1, 3, len(gram)], source[-1] + 1))
+    options = list(product(counts, (_DECODING, *_SHORTER_SPANS)))
+    weights = np.zeros((len(options), len(_PENALTIES), *cross.shape), np.float32)
+    for own, (count, span) in zip(weights, options, strict=True):
+        used = (source < count) & np.isin(lags[lag], lags_of(span, clock))
+        own[:, used] = solve_ridge(gram[np.ix_(used, used)], cross[used], _PENALTIES)
     return np.concatenate(weights)
 
 

@@ -33,8 +33,10 @@ def fit_weights(maps: np.ndarray, masks: np.ndarray, n_windows: int) -> np.ndarr
     The prior, which counts for less with more windows, is the linear estimate as it is.
     """
     x, y = np.moveaxis(maps, 1, -1).reshape(-1, maps.shape[1]), masks.ravel()
-    some = np.random.default_rng(0).integers(len(y), size=_PIXELS)
-    x, y, usual = x[some].astype(float), y[some], np.eye(x.shape[1])[:2].sum(0)
+    if len(y) > _PIXELS:
+        some = np.random.default_rng(0).integers(len(y), size=_PIXELS)
+        x, y = x[some], y[some]
+    x, usual = x.astype(float), np.eye(x.shape[1])[:2].sum(0)
     spread = np.sqrt(np.mean((expit(x @ usual) - y) ** 2))
     stiffness = spread * np.sqrt(len(y) / (4 * n_windows)) / _PRIOR_SD
 
