@@ -7,7 +7,6 @@ import numpy as np
 from scipy.signal.windows import hann
 
 from ..windows import Windows
-from .regression import inverse_root
 
 # In other types, such as EOG and EMG, the amplitude is the signal.
 _BRAIN_TYPES = ("eeg", "mag", "grad", "csd", "seeg", "ecog", "dbs")
@@ -114,10 +113,6 @@ class Scaling:
                 fill = np.linalg.solve(known, self.covariance[np.ix_(kept, lost)])
                 epoch[:, lost] = fill.T @ epoch[:, kept]
         return scaled
-
-    def whitener(self) -> np.ndarray:
-        """Give the matrix that decorrelates the scaled channels."""
-        return inverse_root(self.covariance, 1e-3)
 
     def _shifts(self, windows: Windows) -> np.ndarray:
         """Give the mean offset so far, where it is far from the usual one.
