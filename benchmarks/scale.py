@@ -18,8 +18,8 @@ from peers import timed
 from real_tasks import cvep_splits
 
 from mne_hpc import HybridPredictiveCoder, VGGSegmenter, WindowEpocher, datasets
+from mne_hpc.data.cutting import blank_windows
 from mne_hpc.datasets import deap
-from mne_hpc.preprocessing.cutting import blank_windows
 
 
 def fit(n_subjects: int, duration: int) -> str:

@@ -20,9 +20,9 @@ from torchvision.models import VGG16_Weights, vgg16
 from torchvision.transforms.functional import normalize
 
 from mne_hpc import Segmenter, VGGSegmenter, datasets, metrics
+from mne_hpc.data.cutting import blank_windows
 from mne_hpc.models.person_head import PersonHead
 from mne_hpc.models.vgg import resize_for_vgg
-from mne_hpc.preprocessing.cutting import blank_windows
 from mne_hpc.stimuli import HuggingFaceFinder, read_frames
 from mne_hpc.stimuli.segmenter import fill_boxes
 from mne_hpc.stimuli.weights import PERSON_HEAD, VGG16, find_backbone

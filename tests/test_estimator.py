@@ -24,7 +24,7 @@ from mne_hpc import (
     StimulusKFold,
     WindowEpocher,
 )
-from mne_hpc.preprocessing.masks import attach_masks, check_masks
+from mne_hpc.data.masks import attach_masks, check_masks
 
 
 def quick(**params):

@@ -14,9 +14,9 @@ from mne_hpc import (
     datasets,
     evaluate,
 )
+from mne_hpc.data.cutting import blank_windows
+from mne_hpc.data.splits import find_groups
 from mne_hpc.evaluation.permutation import Exchange, combine, family_p_values
-from mne_hpc.model_selection import find_groups
-from mne_hpc.preprocessing.cutting import blank_windows
 
 CONTROLS = {
     "copy the cue",

@@ -11,7 +11,7 @@ import mne
 import numpy as np
 import pandas as pd
 
-from ..preprocessing.annotations import epochs_from_raw
+from .annotations import epochs_from_raw
 from .fetching import fetch
 
 Task = Literal["left-right", "N170"]

@@ -11,7 +11,7 @@ from skorch.callbacks import Callback, LRScheduler
 from skorch.history import History
 from torch import Tensor
 
-from ..windows import Windows
+from ..data.windows import Windows
 from .fitted import PREFIX
 from .format1 import find_checkpoint
 from .identity import name_fit

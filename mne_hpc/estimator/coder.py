@@ -16,14 +16,14 @@ from skorch.exceptions import NotInitializedError
 from skorch.utils import to_tensor
 from torch import Tensor
 
+from ..data.splits import Holdout, find_groups, split_validation
+from ..data.windows import Windows
 from ..linear.factor import LinearFactor, Reading
 from ..linear.fitting import fit_factor, is_outgrown, update_factor
-from ..model_selection import Holdout, find_groups, split_validation
 from ..models.devices import resolve_device, seeded, send
 from ..models.external import Encoder
 from ..models.network import HybridPredictiveNet, Rollout
 from ..models.objective import Objective
-from ..windows import Windows
 from .callbacks import default_callbacks, size_callbacks, stopped_early
 from .checkpoints import Checkpoint
 from .exposure import Exposure

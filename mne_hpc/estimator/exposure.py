@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..model_selection import find_groups
-from ..preprocessing.masks import digest_masks
-from ..stimuli.sources import identify_stimuli
-from ..windows import Windows
+from ..data.masks import digest_masks
+from ..data.sources import identify_stimuli
+from ..data.splits import find_groups
+from ..data.windows import Windows
 
 
 class SeenStimulusWarning(UserWarning):

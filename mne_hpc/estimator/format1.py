@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..windows import Windows
+from ..data.windows import Windows
 from .exposure import Exposure
 from .fitted import PREFIX, Fitted
 from .identity import hash_data

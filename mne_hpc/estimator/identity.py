@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from skorch.callbacks import Callback
 
-from ..model_selection import find_groups
+from ..data.splits import find_groups
+from ..data.windows import Windows
 from ..models.devices import seeded
 from ..models.external import ExternalEncoder
-from ..windows import Windows
 from .inputs import InputSpec
 from .storage import to_json
 

@@ -7,15 +7,15 @@ from typing import Any
 import mne
 import numpy as np
 
-from ..preprocessing.cutting import cut_windows, first_sample, list_epochs
-from ..preprocessing.features import (
+from ..data.cutting import cut_windows, first_sample, list_epochs
+from ..data.features import (
     attach_features,
     check_features,
     check_features_vary,
 )
-from ..preprocessing.masks import attach_masks, check_masks
-from ..stimuli.sources import name_subjects
-from ..windows import Windows
+from ..data.masks import attach_masks, check_masks
+from ..data.sources import name_subjects
+from ..data.windows import Windows
 
 _UNIT_MISMATCH = 300
 

@@ -9,8 +9,8 @@ import torch
 from skorch.utils import to_tensor
 from torch import Tensor
 
+from ..data.splits import Holdout
 from ..linear.factor import LinearFactor
-from ..model_selection import Holdout
 from ..models.devices import has_room
 from ..models.network import HybridPredictiveNet
 from .inputs import InputSpec

@@ -3,11 +3,11 @@
 import mne
 import numpy as np
 
+from ..data.sources import spell_label
+from ..data.windows import Windows
 from ..linear.clock import rebin
 from ..linear.factor import LinearFactor
 from ..linear.lagged import RESPONSE, lags_of
-from ..stimuli.sources import spell_label
-from ..windows import Windows
 from .inputs import InputSpec, require_features
 
 

@@ -8,10 +8,10 @@ from scipy.special import expit
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from ..data.splits import find_groups, usable_rows
+from ..data.windows import Windows
 from ..linear.factor import Reading
 from ..linear.fitting import fit_factor
-from ..model_selection import find_groups, usable_rows
-from ..windows import Windows
 from .exposure import Exposure
 from .inputs import (
     InputSpec,

@@ -5,9 +5,9 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 from sklearn.utils import check_consistent_length
 
+from ..data.windows import Windows
 from ..linear.factor import LinearFactor
 from ..linear.readout import safe_logit
-from ..windows import Windows
 from .inputs import require_features, require_masks
 
 

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from ..data.windows import Windows
 from ..linear.factor import LinearFactor, Reading
 from ..models.devices import send
-from ..windows import Windows
 
 Batch = tuple[dict[str, Tensor], Tensor]
 

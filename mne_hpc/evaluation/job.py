@@ -9,9 +9,9 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from .. import metrics
+from ..data.windows import Windows
 from ..estimator.ridge import RidgeDecoder
 from ..models.devices import one_thread
-from ..windows import Windows
 from .permutation import Exchange
 from .protocols import Split
 from .scoring import Scorer

@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 from scipy.stats import gmean
 
-from ..model_selection import Groups
-from ..stimuli.sources import stimulus_onsets
-from ..windows import Windows
+from ..data.sources import stimulus_onsets
+from ..data.splits import Groups
+from ..data.windows import Windows
 
 _MAX_STRATUM = 12  # the table's cost grows with its square
 

@@ -11,12 +11,12 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.utils import check_random_state
 
+from ..data.cutting import list_epochs
+from ..data.sources import name_subjects
+from ..data.stateless import StatelessTransformer
+from ..data.windows import Windows
 from ..estimator.inputs import read_training_data
-from ..preprocessing.cutting import list_epochs
-from ..preprocessing.stateless import StatelessTransformer
 from ..progress import progress
-from ..stimuli.sources import name_subjects
-from ..windows import Windows
 from .job import Job, Outcome
 from .permutation import Exchange, combine, family_p_values
 from .protocols import HELD_OUT, PROTOCOLS, Split, make_splits

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..model_selection import Groups, StimulusKFold, find_groups, split_with_groups
-from ..windows import Windows
+from ..data.splits import Groups, StimulusKFold, find_groups, split_with_groups
+from ..data.windows import Windows
 
 PROTOCOLS = {
     "pooled": "one model for all subjects",

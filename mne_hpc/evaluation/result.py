@@ -8,7 +8,7 @@ import mne
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
-from ..windows import Windows
+from ..data.windows import Windows
 from .job import READOUTS
 from .protocols import Split
 from .scoring import average, interval, resample
@@ -165,7 +165,7 @@ class Evaluation:
         -------
         mne.Report
         """
-        from ..viz.report import make_report  # viz builds on this module
+        from .report import make_report  # viz builds on this module
 
         return make_report(self, title)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from .. import metrics
-from ..windows import Windows
+from ..data.windows import Windows
 
 METRICS = (
     metrics.brier,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..windows import Windows
+from ..data.windows import Windows
 from .clock import Clock, rebin
 from .dynamics import Dynamics, Places
 from .experts import Aspects

@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from ..windows import Windows
+from ..data.windows import Windows
 from .dynamics import Dynamics
 from .experts import N_EXPERTS
 from .factor import LinearFactor, Reading

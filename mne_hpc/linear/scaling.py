@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.signal.windows import hann
 
-from ..windows import Windows
+from ..data.windows import Windows
 
 # In other types, such as EOG and EMG, the amplitude is the signal.
 _BRAIN_TYPES = ("eeg", "mag", "grad", "csd", "seeg", "ecog", "dbs")

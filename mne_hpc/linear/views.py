@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
-from ..windows import Windows
+from ..data.windows import Windows
 from .clock import Clock, rebin
 from .regression import redundancy
 

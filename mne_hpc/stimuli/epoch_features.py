@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ..data.sources import is_picture, stimulus_onsets
+from ..data.windows import Windows
 from ..progress import progress
-from ..windows import Windows
 from .measuring import Measurer
 from .schedule import frames_on_screen, picture_changes
-from .sources import is_picture, stimulus_onsets
 
 Features = dict[str, np.ndarray]
 

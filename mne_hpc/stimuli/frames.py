@@ -12,8 +12,8 @@ from av.container import InputContainer
 from av.video.reformatter import Interpolation
 from numpy.typing import ArrayLike
 
+from ..data.sources import is_picture, local_file
 from .pictures import read_picture
-from .sources import is_picture, local_file
 
 ROUNDING = 0.00051  # seconds; Matroska rounds its timestamps to milliseconds
 _AVERAGING = (

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ..data.sources import is_picture, local_file, stimulus_onsets
+from ..data.windows import Windows
 from ..files import file_digest
-from ..windows import Windows
-from .sources import is_picture, local_file, stimulus_onsets
 
 Frame = tuple[Path, float]
 

@@ -12,9 +12,9 @@ import torch
 from scipy import ndimage
 from torch.nn import functional as F
 
-from ..preprocessing.stateless import StatelessTransformer
+from ..data.stateless import StatelessTransformer
+from ..data.windows import Windows
 from ..progress import progress
-from ..windows import Windows
 from .cache import MaskCache
 from .schedule import Frame, check_windows, frames_on_screen, group_by_file
 

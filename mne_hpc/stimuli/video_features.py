@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ..preprocessing.stateless import StatelessTransformer
-from ..windows import Windows
+from ..data.stateless import StatelessTransformer
+from ..data.windows import Windows
 from .epoch_features import measure_epochs
 from .frame_functions import FrameFunction
 from .low_level import LOW_LEVEL

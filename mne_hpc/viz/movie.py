@@ -7,8 +7,8 @@ import av
 import numpy as np
 from PIL import Image
 
+from ..data.windows import Windows
 from ..files import atomic_path
-from ..windows import Windows
 from .masks import OVERLAY, stimulus_frames, true_masks
 
 _WIDTH = 384

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from ...data.sources import is_video, local_file
 from ...stimuli.frames import video_duration
-from ...stimuli.sources import is_video, local_file
 from .discovery import LocalCopy
 from .layout import N_VIDEOS, TRIAL_SECONDS
 from .tables import read_videos

@@ -9,11 +9,11 @@ import pandas as pd
 from scipy.cluster.hierarchy import DisjointSet
 from sklearn.model_selection import BaseCrossValidator, GroupKFold, check_cv
 
-from .preprocessing.braindecode import is_braindecode
-from .preprocessing.cutting import join_metadata, list_epochs
-from .preprocessing.features import check_features
-from .preprocessing.masks import check_masks, digest_masks, name_by_masks
-from .stimuli.sources import identify_stimuli, is_picture, stimulus_onsets
+from .braindecode import is_braindecode
+from .cutting import join_metadata, list_epochs
+from .features import check_features
+from .masks import check_masks, digest_masks, name_by_masks
+from .sources import identify_stimuli, is_picture, stimulus_onsets
 from .windows import Windows
 
 _N_BLOCKS = 20

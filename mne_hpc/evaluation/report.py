@@ -10,12 +10,12 @@ from matplotlib.figure import Figure
 
 from .. import __version__
 from ..estimator.coder import HybridPredictiveCoder
-from ..evaluation.job import READOUTS, preprocess, read_out
-from ..evaluation.result import Evaluation
-from ..evaluation.scoring import average
-from .masks import plot_predictions
-from .model import plot_history, plot_prediction_error, plot_reconstruction
-from .scores import plot_contributions, plot_scores
+from ..viz.masks import plot_predictions
+from ..viz.model import plot_history, plot_prediction_error, plot_reconstruction
+from ..viz.scores import plot_contributions, plot_scores
+from .job import READOUTS, preprocess, read_out
+from .result import Evaluation
+from .scoring import average
 
 _PACKAGES = ("mne", "braindecode", "skorch", "torch", "scikit-learn", "numpy", "av")
 

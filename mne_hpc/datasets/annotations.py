@@ -9,9 +9,9 @@ import mne
 import numpy as np
 import pandas as pd
 
+from ..data.cutting import count_samples
+from ..data.sources import is_picture, is_video
 from ..stimuli.frames import video_duration
-from ..stimuli.sources import is_picture, is_video
-from .cutting import count_samples
 
 _SEQUENCE = 4
 _PAUSE = 3  # times the usual interval between pictures

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ..windows import Windows
+from .windows import Windows
 
 
 def check_masks(masks: ArrayLike, read_every: int = 1) -> np.ndarray:

@@ -10,8 +10,8 @@ import pandas as pd
 import psutil
 from scipy.signal import resample_poly
 
-from ..windows import Windows
 from .braindecode import braindecode_epochs, is_braindecode
+from .windows import Windows
 
 EpochsLike: TypeAlias = mne.BaseEpochs | Sequence[mne.BaseEpochs]
 

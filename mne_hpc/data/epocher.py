@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..windows import Windows
 from .cutting import EpochsLike, cut_windows
 from .stateless import StatelessTransformer
+from .windows import Windows
 
 
 class WindowEpocher(StatelessTransformer):

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..windows import Windows
 from .masks import digest_masks, name_by_masks
+from .windows import Windows
 
 MAX_FEATURES = 32
 

@@ -1,0 +1,1 @@
+"""Any input, read once into Windows; who saw what; splits."""

@@ -1,1 +1,0 @@
-"""From Epochs and masks to windows."""
