@@ -13,6 +13,7 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 doc: .venv/installed
 	$(BIN)/sphinx-build -W --keep-going doc doc/_build

@@ -1,11 +1,10 @@
-"""Identify files by their contents, and write them atomically."""
+"""Where files go, and how they are written without loss."""
 
-import hashlib
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
 from pathlib import Path
 
 import pooch
@@ -17,25 +16,28 @@ def cache_root(folder: str | Path | None = None) -> Path:
     return Path(root).expanduser().absolute()
 
 
-def file_digest(path: str | Path) -> str:
-    """Give the SHA-256 of a file, reading it again only when it has changed."""
-    stat = os.stat(path)
-    stamp = (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-    return _digest(os.path.realpath(path), stamp)
-
-
-@lru_cache(maxsize=2**16)
-def _digest(path: str, stamp: tuple[int, ...]) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def check_overwrite(path: str | Path, overwrite: bool) -> Path:
+    """Give the path to write to, unless a file is there that has to stay."""
+    path = Path(path).expanduser()
+    if path.exists() and not overwrite:
+        raise FileExistsError(f"{path} exists. To replace it, pass overwrite=True.")
+    return path
 
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
-    """Yield a temporary path that replaces ``path`` if the block succeeds."""
-    temporary = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    """Yield a temporary path that replaces ``path`` if the block succeeds.
+
+    A symbolic link is written through, and a replaced file keeps its mode.
+    """
+    target = Path(os.path.realpath(path))
+    temporary = target.with_name(f".{uuid.uuid4().hex}{path.suffix}")
     try:
+        if replaces := target.is_file():
+            temporary.touch(0o600)  # the old file may have been private
         yield temporary
-        temporary.replace(path)
+        if replaces:
+            shutil.copymode(target, temporary)
+        temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)

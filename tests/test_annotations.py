@@ -26,21 +26,19 @@ def test_unequal_videos_with_a_bad_span(first_samp, dated):
     names = ["a", "rest", "b", "BAD_blink"]
     raw = make_raw([3, 12, 20.5, 29.7], [8.5, 5, 17, 1], names, first_samp, dated)
     epochs = epochs_from_raw(raw.crop(2), VIDEOS, subject="s1", run=2)
-    assert epochs.metadata["stimulus"].tolist() == ["a.mp4", "b.mp4", "b.mp4"]
-    assert epochs.metadata["stimulus_onset"].tolist() == [0, 0, 8]
+    assert epochs.metadata["stimulus"].tolist() == ["a.mp4", *["b.mp4"] * 3]
+    assert epochs.metadata["stimulus_onset"].tolist() == [0, 0, 8, 16]
     assert set(epochs.metadata["subject"]) == {"s1"}
-    np.testing.assert_allclose(epochs.get_data()[:, 0, 0], [3, 20.5, 28.5])
-    assert np.argwhere(~WindowEpocher().transform(epochs).valid).tolist() == [
-        [2, 1],
-        [2, 2],
-    ]
+    np.testing.assert_allclose(epochs.get_data()[:, 0, 0], [3, 20.5, 28.5, 36.5])
+    invalid = np.argwhere(~WindowEpocher().transform(epochs).valid).tolist()
+    assert invalid == [[2, 1], [2, 2], *([3, k] for k in range(1, 8))]
 
 
 def test_a_video_whose_start_was_cropped_is_never_misaligned():
     raw = make_raw([3, 30], 20, ["a", "b"]).crop(5, 39)
     with pytest.warns(UserWarning, match="'a' is left out"):
         epochs = epochs_from_raw(raw, VIDEOS, n_windows=4)
-    np.testing.assert_allclose(epochs.get_data()[:, 0, 0], [30, 34])
+    np.testing.assert_allclose(epochs.get_data()[:, 0, 0], [30, 34, 38])
 
 
 def test_files_give_lengths_and_bids_gives_files(tmp_path, write_video):
@@ -51,7 +49,7 @@ def test_files_give_lengths_and_bids_gives_files(tmp_path, write_video):
     epochs = epochs_from_raw(raw, tmp_path)
     assert epochs.metadata["stimulus"].tolist() == [str(tmp_path / "a.mp4")] * 2
     np.testing.assert_allclose(
-        epochs.get_data()[:, 0, [0, -1]], [[2, 9.99], [30, 37.99]]
+        epochs.get_data()[:, 0, [0, 899, 900]], [[2, 10.99, 0], [30, 38.99, 0]]
     )
     with pytest.raises(FileNotFoundError, match=r"b\.mp4"):
         epochs_from_raw(make_raw([2], 9, ["b.mp4"]), tmp_path)
@@ -69,7 +67,7 @@ def test_pictures_are_joined_within_runs(tmp_path):
         list("abba"),
         list("bbaa"),
     ]
-    windows = WindowEpocher(0.5).transform(epochs)
+    windows = WindowEpocher().transform(epochs)
     np.testing.assert_allclose(
         epochs.get_data()[:, 0, ::50].ravel(), np.delete(onsets, 4)
     )

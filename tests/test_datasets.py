@@ -39,7 +39,12 @@ def test_fetching_downloads_verifies_and_reuses(tmp_path, monkeypatch):
         (file,) = fetch("set", url, checksums, None)
         with pytest.raises(ValueError, match="does not match"):
             fetch("set", url, {"a.txt": "0" * 64}, tmp_path / "other")
+        (tmp_path / "mine").mkdir()
+        (tmp_path / "mine" / "a.txt").write_bytes(b"edited")
+        with pytest.raises(FileExistsError, match="differs from the published file"):
+            fetch("set", url, checksums, tmp_path / "mine")
         server.shutdown()
+    assert (tmp_path / "mine" / "a.txt").read_bytes() == b"edited"
     assert file == tmp_path / "mne" / "MNE-hpc-data" / "set" / "a.txt"
     assert not list((tmp_path / "other").rglob("a.txt"))
     for path in (None, file.parent, file.parents[1]):

@@ -19,7 +19,13 @@ from moabb.paradigms import RestingStateToP300Adapter
 from PIL import Image
 from sklearn.pipeline import make_pipeline
 
-from mne_hpc import HybridPredictiveCoder, VGGSegmenter, WindowEpocher, datasets
+from mne_hpc import (
+    HybridPredictiveCoder,
+    VGGSegmenter,
+    WindowEpocher,
+    datasets,
+    epochs_from_raw,
+)
 from mne_hpc.datasets import deap
 from mne_hpc.stimuli import read_frames
 
@@ -112,6 +118,44 @@ def test_original_of_every_group(original, preload):
 
 def test_many_participants_come_back_lazy(original):
     assert not deap.load_epochs([1, 2, 23], original).preload
+
+
+def test_the_cache_is_hit_and_a_broken_one_costs_only_itself(
+    original, tmp_path, monkeypatch
+):
+    cache = tmp_path / "cache"
+    monkeypatch.setenv("MNE_HPC_CACHE_DIR", str(cache))
+    (tmp_path / "copy").mkdir()
+    copy = edit_ratings(original, tmp_path / "copy", lambda t: t.assign(Liking=0))
+
+    def load(subjects):
+        with pytest.warns(UserWarning) as caught:
+            epochs = deap.load_epochs(subjects, copy, preload=False, **RAW)
+        check_signatures(epochs)
+        return epochs.metadata, " ".join(str(warning.message) for warning in caught)
+
+    first = load(1)
+    stamps = {file: file.stat().st_mtime_ns for file in cache.glob("deap/*")}
+    second = load(1)
+    pd.testing.assert_frame_equal(second[0], first[0])
+    assert "ratings outside 1-9" in second[1]
+    assert stamps == {file: file.stat().st_mtime_ns for file in cache.glob("deap/*")}
+    (signals,) = cache.glob("deap/*.fif")
+    signals.write_bytes(signals.read_bytes()[:9999])
+    load(1)
+    signals.unlink()
+    signals.mkdir()  # so that it cannot be written
+    assert "stay in memory" in load([2, 1])[1]
+
+
+def test_only_the_original_release_is_known_to_be_causal(original, python):
+    assert WindowEpocher().transform(deap.load_epochs(1, original)).causal
+    windows = WindowEpocher(causal_filters=True).transform(
+        deap.load_epochs(3, python)[0]
+    )
+    assert "DEAP's preprocessed release" in windows.look_ahead
+    epochs = epochs_from_raw(deap.read_raw(3, python), {"video-01": "a"})
+    assert "4-45 Hz" in WindowEpocher().transform(epochs).look_ahead
 
 
 def test_defaults_give_usable_signals_and_are_causal(tmp_path):

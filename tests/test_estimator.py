@@ -24,7 +24,7 @@ from mne_hpc import (
     StimulusKFold,
     WindowEpocher,
 )
-from mne_hpc.data.masks import attach_masks, check_masks
+from mne_hpc.data.masks import attach_masks
 
 
 def quick(**params):
@@ -236,7 +236,7 @@ def test_clone_set_params_and_repr(viewing, fitted):
 
 def test_model_selection_without_y(viewing):
     epochs, masks = viewing
-    windows = attach_masks(WindowEpocher().transform(epochs), check_masks(masks))
+    windows = attach_masks(WindowEpocher().transform(epochs), masks)
     grid = {"module__n_latent_channels": [2, 4]}
     search = GridSearchCV(
         quick(), grid, cv=StimulusKFold(2), n_jobs=2, error_score="raise"

@@ -145,7 +145,7 @@ def test_only_the_same_subject_and_second_are_swapped():
     metadata = pd.DataFrame(rows, columns=["subject", "stimulus", "stimulus_onset"])
     metadata = metadata[rng.random(len(rows)) > 0.15].reset_index(drop=True)
     windows, test = blank_windows(metadata, 4, 1.0), np.arange(len(metadata))
-    exchange = Exchange.of(windows, find_groups(metadata), test)
+    exchange = Exchange.of(windows, find_groups(windows.identities), test)
     counts, keys = exchange.empty_table(), metadata[["subject", "stimulus_onset"]]
     for signals, masks, cells in exchange.pairings(test):
         np.testing.assert_array_equal(keys.iloc[signals], keys.iloc[masks])
@@ -157,9 +157,8 @@ def test_only_the_same_subject_and_second_are_swapped():
 
 def test_a_short_video_does_not_cut_the_others_down():
     metadata = pd.DataFrame({"subject": 1, "stimulus": [0, *np.repeat(range(1, 7), 5)]})
-    exchange = Exchange.of(
-        blank_windows(metadata, 4, 1.0), find_groups(metadata), np.arange(31)
-    )
+    windows = blank_windows(metadata, 4, 1.0)
+    exchange = Exchange.of(windows, find_groups(windows.identities), np.arange(31))
     assert exchange.table["used"].sum() == 30
 
 

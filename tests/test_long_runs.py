@@ -12,7 +12,7 @@ from sklearn.model_selection import cross_validate
 from skorch.callbacks import Callback
 
 from mne_hpc import HybridPredictiveCoder, StimulusKFold, WindowEpocher
-from mne_hpc.estimator.inputs import read_training_data
+from mne_hpc.data.reading import read_training_data
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 

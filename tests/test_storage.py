@@ -12,7 +12,7 @@ from sklearn.base import clone
 from skorch.callbacks import GradientNormClipping
 
 from mne_hpc import HybridPredictiveCoder, SeenStimulusWarning
-from mne_hpc.estimator.inputs import read_training_data
+from mne_hpc.data.reading import read_training_data
 from mne_hpc.estimator.storage import read_file
 
 
@@ -53,6 +53,20 @@ def test_objects_are_left_out_with_a_warning(viewing, tmp_path):
     with pytest.warns(UserWarning, match="callbacks is not stored"):
         model.fit(*viewing).save(tmp_path / "model")
     assert HybridPredictiveCoder.load(tmp_path / "model").callbacks is None
+
+
+def test_saving_replaces_only_when_told_and_keeps_mode_and_link(fitted, tmp_path):
+    file, link = tmp_path / "file", tmp_path / "link"
+    file.write_text("mine")
+    file.chmod(0o640)
+    link.symlink_to(file)
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        fitted.save(link)
+    assert file.read_text() == "mine"
+    fitted.save(link, overwrite=True)
+    assert link.is_symlink()
+    assert file.stat().st_mode & 0o777 == 0o640
+    assert HybridPredictiveCoder.load(file).spec_ == fitted.spec_
 
 
 def test_damaged_and_newer_files(fitted, tmp_path):

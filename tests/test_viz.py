@@ -71,6 +71,7 @@ def test_report_keeps_names_as_text(viewing, tmp_path):
     result.report(title=name).save(tmp_path / "report.html", open_browser=False)
     page = (tmp_path / "report.html").read_text()
     assert name not in page
+    assert "<title>&lt;i&gt;$x_^$&amp;&lt;/i&gt;</title>" in page
     assert "&lt;i&gt;$x_^$&amp;&lt;/i&gt;simulated" in page
     assert result.verdict in page
     assert page.count("data:image/png") >= 7

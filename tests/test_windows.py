@@ -56,8 +56,6 @@ def test_lists_match_channels_by_name_and_keep_their_own_bads():
     )
     assert windows.good[:, 1].tolist() == [True] * 3 + [False] * 3
     assert WindowEpocher(picks="eog").transform(epochs).info.ch_names == ["c"]
-    with pytest.raises(ValueError, match=r"differ in channels \['a'\]"):
-        WindowEpocher().transform([epochs, epochs.copy().drop_channels("a")])
 
 
 def test_artefacts_cost_only_their_windows():

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .cutting import EpochsLike, cut_windows
+from .cutting import cut_windows, recorded_window
+from .reading import read_recordings
 from .stateless import StatelessTransformer
 from .windows import Windows
 
@@ -12,46 +13,65 @@ class WindowEpocher(StatelessTransformer):
     """Cut each epoch into consecutive windows, from its time 0 on.
 
     Epochs that start after time 0 are cut from their first sample, and an incomplete
-    last window is left out. Windows that overlap a ``BAD_`` annotation, or a
-    ``(start, stop)`` pair in the metadata column ``bad_spans``, are marked invalid.
+    last window is left out. A window is marked invalid if it is flat, overlaps a
+    ``BAD_`` annotation or a ``(start, stop)`` pair in the metadata column
+    ``bad_spans``, or follows a cut or a pause of the recording within its epoch.
 
     Parameters
     ----------
-    window : float
-        Length of a window in seconds.
+    window : float | None
+        Length of a window in seconds, at most 600. Default: what
+        :func:`epochs_from_raw` recorded, or else 1.
     picks : str | list | None
-        Channels to keep, as in :meth:`mne.Epochs.pick`. Default: EEG, EOG and EMG.
+        Channels to keep, as in :meth:`mne.Epochs.pick`. Default: all data channels,
+        EOG and EMG. One that is missing from some Epochs of a list is bad there.
     sfreq : float | None
-        Rate in Hz to resample to. Each window is resampled by itself, so nothing
-        leaks from later ones.
+        Rate in Hz to resample to, at most 50,000. Each window is resampled by itself,
+        so nothing leaks from later ones.
     reject : dict | None
-        Largest peak-to-peak amplitude for each channel type, such as
+        Largest peak-to-peak amplitude for each channel type after filtering, such as
         ``dict(eeg=150e-6)``. A window that exceeds it is marked invalid; the rest of
         its epoch stays in use.
+    l_freq, h_freq : float | None
+        Edges in Hz of a causal Butterworth filter of order 4, for all kept channels.
+        It starts anew with each epoch and picture, and after each invalid window.
+    causal_filters : bool
+        Set it if you know that all earlier filters ran forward only, as an amplifier's
+        do. MNE does not record that, so forecasts from filtered signals otherwise get
+        no verdict.
     """
 
     def __init__(
         self,
-        window: float = 1.0,
+        window: float | None = None,
         picks: Any = None,
         sfreq: float | None = None,
         reject: Mapping[str, float] | None = None,
+        l_freq: float | None = None,
+        h_freq: float | None = None,
+        causal_filters: bool = False,
     ) -> None:
         self.window = window
         self.picks = picks
         self.sfreq = sfreq
         self.reject = reject
+        self.l_freq = l_freq
+        self.h_freq = h_freq
+        self.causal_filters = causal_filters
 
-    def transform(self, X: EpochsLike) -> Windows:
+    def transform(self, X: Any) -> Windows:
         """Cut the windows.
 
         Parameters
         ----------
-        X : mne.Epochs | list of mne.Epochs
+        X : mne.Epochs | list of mne.Epochs | braindecode.datasets.BaseConcatDataset
             Preloaded or not.
 
         Returns
         -------
         Windows, shape (n_epochs, n_windows, n_chans, n_times)
         """
-        return cut_windows(X, self.window, self.picks, self.sfreq, self.reject, 1)
+        recordings, settings = read_recordings(X), self.get_params()
+        if self.window is None:
+            settings["window"] = recorded_window(recordings) or 1.0
+        return cut_windows(recordings, **settings)

@@ -5,10 +5,14 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .masks import digest_masks, name_by_masks
+from .contents import add_contents, digest_epochs
 from .windows import Windows
 
 MAX_FEATURES = 32
+FEATURES_COME = (
+    "from VideoFeatures before the model, or are y, of shape (n_epochs, n_frames, "
+    "n_features)."
+)
 
 
 def check_features(features: ArrayLike) -> np.ndarray:
@@ -34,9 +38,15 @@ def check_features(features: ArrayLike) -> np.ndarray:
 
 
 def attach_features(
-    windows: Windows, features: np.ndarray, fps: float | None = None
+    windows: Windows, features: ArrayLike, fps: float | None = None
 ) -> Windows:
-    """Give windows their checked features, which must be at ``fps`` if it is given."""
+    """Check features, at ``fps`` if it is given, and give them to windows."""
+    if windows.features is not None:
+        raise ValueError(
+            "Features were given twice: X has them from VideoFeatures, so pass no "
+            "others."
+        )
+    features = check_features(features)
     n_epochs, n_frames, _ = features.shape
     if n_epochs != len(windows):
         raise ValueError(
@@ -55,8 +65,15 @@ def attach_features(
             f"The model was fitted on features at a rate of {fps:g} frames a second, "
             f"but these have {found:g} ({n_frames} in {windows.duration:g} s)."
         )
-    metadata = name_by_masks(windows.metadata, digest_masks(features))
-    return replace(windows, metadata=metadata, features=features, fps=fps or found)
+    identities = add_contents(windows.identities, features, digest_epochs(features))
+    return replace(windows, identities=identities, features=features, fps=fps or found)
+
+
+def require_features(windows: Windows) -> Windows:
+    """Refuse windows that have no features."""
+    if windows.features is None:
+        raise ValueError(f"There are no features. They come {FEATURES_COME}")
+    return windows
 
 
 def check_features_vary(windows: Windows) -> None:

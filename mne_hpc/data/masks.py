@@ -1,13 +1,18 @@
 """Masks that users bring themselves."""
 
-import hashlib
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from .contents import add_contents, digest_epochs
 from .windows import Windows
+
+NO_MASKS = (
+    "There are no masks. Put a VGGSegmenter before the model, or give them as y, of "
+    "shape (n_epochs, n_windows, height, width)."
+)
 
 
 def check_masks(masks: ArrayLike, read_every: int = 1) -> np.ndarray:
@@ -48,8 +53,13 @@ def check_masks(masks: ArrayLike, read_every: int = 1) -> np.ndarray:
     return checked
 
 
-def attach_masks(windows: Windows, masks: np.ndarray) -> Windows:
-    """Give windows their checked masks, (n_epochs, n_windows, height, width)."""
+def attach_masks(windows: Windows, masks: ArrayLike, read_every: int = 1) -> Windows:
+    """Check masks, as :func:`check_masks` does, and give them to windows."""
+    if windows.mask_bank is not None:
+        raise ValueError(
+            "Masks were given twice: X has them from the segmenter, so pass no others."
+        )
+    masks = check_masks(masks, read_every)
     if masks.shape[:2] != windows.shape[:2]:
         raise ValueError(
             "The masks do not fit the epochs: they are for {} epochs of {} windows, "
@@ -58,34 +68,20 @@ def attach_masks(windows: Windows, masks: np.ndarray) -> Windows:
             )
         )
     # Subjects who saw the same video share one copy of its masks.
-    digests = digest_masks(masks)
+    digests = digest_epochs(masks)
     copies = pd.factorize(digests)[0]
     first = np.unique(copies, return_index=True)[1]
     return replace(
         windows,
-        metadata=name_by_masks(windows.metadata, digests),
+        identities=add_contents(windows.identities, masks, digests),
         mask_bank=masks[first].reshape(-1, *masks.shape[2:]),
         mask_index=copies[:, None] * masks.shape[1] + np.arange(masks.shape[1]),
         mask_settings=None,
     )
 
 
-def digest_masks(masks: np.ndarray) -> np.ndarray:
-    """Name each epoch's checked masks by their contents."""
-    return np.array([hashlib.sha256(epoch.data).hexdigest()[:16] for epoch in masks])
-
-
-def name_by_masks(metadata: pd.DataFrame, digests: np.ndarray) -> pd.DataFrame:
-    """Add the column ``stimulus`` if the masks show that subjects share videos."""
-    counts = pd.Series(digests).value_counts()
-    if "stimulus" in metadata or len(counts) < 2 or counts.median() < 2:
-        return metadata
-    if "subject" in metadata:
-        once_each = not metadata[["subject"]].assign(masks=digests).duplicated().any()
-    else:
-        once_each = counts.nunique() == 1
-    return (
-        metadata.assign(stimulus=np.char.add("masks-", digests))
-        if once_each
-        else metadata
-    )
+def require_masks(windows: Windows) -> Windows:
+    """Refuse windows that have no masks."""
+    if windows.mask_bank is None:
+        raise ValueError(NO_MASKS)
+    return windows

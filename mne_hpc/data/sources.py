@@ -2,14 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
-
-import numpy as np
-import pandas as pd
-
-from ..files import file_digest
 
 PICTURE_SUFFIXES = {
     *(".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".tif", ".tiff"),
@@ -45,53 +39,3 @@ def is_picture(stimulus: Any) -> bool:
 def is_video(stimulus: Any) -> bool:
     """Tell from its name whether a stimulus is a video of a common format."""
     return os.path.splitext(str(stimulus))[1].lower() in VIDEO_SUFFIXES
-
-
-def stimulus_onsets(metadata: pd.DataFrame) -> np.ndarray:
-    """Give the seconds into the video at each epoch's time 0."""
-    if "stimulus_onset" not in metadata:
-        return np.zeros(len(metadata))
-    given = metadata["stimulus_onset"]
-    onsets = pd.to_numeric(given, errors="coerce").to_numpy(float, na_value=np.nan)
-    for row in np.flatnonzero(~np.isfinite(onsets)):
-        raise ValueError(
-            f"The stimulus_onset of epoch {row} is {given.iloc[row]!r}, not a number "
-            "of seconds."
-        )
-    return onsets
-
-
-def identify_stimuli(metadata: pd.DataFrame) -> list[dict[str, str]]:
-    """Map an identity to the name of each stimulus, epoch by epoch.
-
-    A file's identity is its contents, so that copies and other spellings of its path
-    count as one stimulus. Any other label is its own identity.
-    """
-    if "stimulus" not in metadata:
-        return [{} for _ in range(len(metadata))]
-    known: dict[str, str] = {}
-    epochs = []
-    for row, entry in enumerate(metadata["stimulus"]):
-        labels = list(entry) if pd.api.types.is_list_like(entry) else [entry]
-        if not labels or pd.isna(labels).any():
-            raise ValueError(f"Epoch {row} has no value in the column 'stimulus'.")
-        names = [spell_label(label) for label in labels]
-        for name in set(names) - known.keys():
-            path = os.path.expanduser(name)
-            known[name] = file_digest(path) if os.path.isfile(path) else name
-        epochs.append({known[name]: name for name in names})
-    return epochs
-
-
-def spell_label(label: Any) -> str:
-    """Make a label text, with 3.0 as 3, since pandas turns one into the other."""
-    whole = isinstance(label, float | np.floating) and float(label).is_integer()
-    return str(int(label) if whole else label)
-
-
-def name_subjects(subjects: Iterable[Any]) -> list[str]:
-    """Spell each epoch's subject as text."""
-    subjects = list(subjects)
-    for row in np.flatnonzero(pd.isna(subjects)):
-        raise ValueError(f"Epoch {row} has no value in the column 'subject'.")
-    return list(map(spell_label, subjects))

@@ -10,62 +10,88 @@ from scipy.cluster.hierarchy import DisjointSet
 from sklearn.model_selection import BaseCrossValidator, GroupKFold, check_cv
 
 from .braindecode import is_braindecode
-from .cutting import join_metadata, list_epochs
+from .contents import add_contents, digest_epochs
 from .features import check_features
-from .masks import check_masks, digest_masks, name_by_masks
-from .sources import identify_stimuli, is_picture, stimulus_onsets
-from .windows import Windows
+from .identity import Identities, identify
+from .masks import check_masks
+from .reading import read_recordings
+from .windows import Windows, windows_at
 
 _N_BLOCKS = 20
+_FEW_PICTURES, _MANY_SHOWINGS = 10, 5
 
 
 class Groups(NamedTuple):
-    """A label for each epoch, and what the labels stand for."""
+    """A label for each epoch, what the labels stand for, and if pictures repeat."""
 
     labels: np.ndarray
     unit: str
+    repeats: bool = False
 
 
-def find_groups(metadata: pd.DataFrame, n_blocks: int = _N_BLOCKS) -> Groups:
+def find_groups(identities: Identities, n_blocks: int = _N_BLOCKS) -> Groups:
     """Label the epochs that must stay on one side of a split.
 
     Parameters
     ----------
-    metadata : DataFrame
-        One row an epoch.
+    identities : Identities
+        Of the epochs.
     n_blocks : int
-        How many contiguous blocks to make when the metadata tell nothing apart.
+        How many contiguous blocks to make when nothing tells stimuli apart.
 
     Returns
     -------
     Groups
         In order of preference: ``"stimuli"``; ``"stretches"`` of a single video;
-        ``"runs"``, where the same pictures repeat or no stimulus is named; and
+        ``"runs"``, where the same pictures repeat or no stimulus is known twice; and
         ``"blocks"`` of consecutive epochs.
     """
-    if "stimulus" in metadata:
-        epochs = identify_stimuli(metadata)
-        linked = DisjointSet(stimulus for epoch in epochs for stimulus in epoch)
-        for first, *others in epochs:
-            for other in others:
-                linked.merge(first, other)
-        labels = pd.factorize(np.array([linked[next(iter(e))] for e in epochs]))[0]
-        pictures = all(
-            pd.api.types.is_list_like(entry) or is_picture(entry)
-            for entry in metadata["stimulus"]
+    named = identities.stimuli.astype(bool)
+    if named.any() and not named.all():
+        raise ValueError(
+            f"Epoch {named.argmin()} has no value in the column 'stimulus'."
         )
-        if not pictures and labels.max() == 0 and "stimulus_onset" in metadata:
-            # By time in the video, so that all subjects are split alike.
-            ranks = np.unique(stimulus_onsets(metadata), return_inverse=True)[1]
-            return Groups(_blocks(ranks, n_blocks), "stretches")
-        if not pictures or np.bincount(labels).max() < len(labels) / 2:
+    keys = identities.keys()
+    labels = _link(keys)
+    if labels.max() + 1 < len(labels) and not identities.recurring.any():
+        labels = _link([own or {""} for own in keys])  # empty videos are shared too
+    stills = [all(s.still for s in stimuli) for stimuli in identities.stimuli]
+    pictures = (
+        identities.joined | stills if named.any() else identities.recurring
+    ).all()
+    repeats = bool(pictures) and _repeat(labels, identities.subjects)
+    if not repeats and (named.any() or labels.max() + 1 < len(labels)):
+        if labels.max() or np.isnan(identities.onsets).all():
             return Groups(labels, "stimuli")
-    if "run" in metadata and metadata["run"].nunique() > 1:
-        return Groups(pd.factorize(metadata["run"], use_na_sentinel=False)[0], "runs")
+        # By time in the video, so that all subjects are split alike.
+        ranks = np.unique(identities.stretches[:, 0], return_inverse=True)[1]
+        return Groups(_blocks(ranks, n_blocks), "stretches")
+    if np.ptp(identities.runs):
+        return Groups(pd.factorize(identities.runs)[0], "runs", repeats)
     # Within each subject, since subjects tend to see the same things in the same order.
-    subjects = pd.Series(metadata.get("subject", np.zeros(len(metadata))))
-    ranks = subjects.groupby(subjects, dropna=False).cumcount().to_numpy()
-    return Groups(_blocks(ranks, n_blocks), "blocks")
+    subjects = pd.Series(identities.subjects)
+    ranks = subjects.groupby(subjects).cumcount().to_numpy()
+    return Groups(_blocks(ranks, n_blocks), "blocks", repeats)
+
+
+def _link(keys: list[set[str]]) -> np.ndarray:
+    """Give one label to epochs that share a key, directly or through others."""
+    linked = DisjointSet(range(len(keys)))
+    first: dict[str, int] = {}
+    for row, own in enumerate(keys):
+        for key in own:
+            linked.merge(row, first.setdefault(key, row))
+    return pd.factorize(np.array([linked[row] for row in range(len(keys))]))[0]
+
+
+def _repeat(labels: np.ndarray, subjects: np.ndarray) -> bool:
+    """Tell whether holding pictures out would take away most of the design."""
+    showings = pd.DataFrame({"label": labels, "subject": subjects}).value_counts()
+    often = showings[showings >= _MANY_SHOWINGS]
+    return np.bincount(labels).max() >= len(labels) / 2 or (
+        often.sum() >= len(labels) / 2
+        and often.index.get_level_values("label").nunique() < _FEW_PICTURES
+    )
 
 
 def _blocks(ranks: np.ndarray, n_blocks: int) -> np.ndarray:
@@ -73,12 +99,28 @@ def _blocks(ranks: np.ndarray, n_blocks: int) -> np.ndarray:
     return ranks * min(n_blocks, n_ranks) // n_ranks
 
 
+def overlap(stretches: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Mark the stretches of a video, (n, 2), that share time with any of the others."""
+    starts, stops = np.unique(others, axis=0).T
+    return np.any((stretches[:, :1] < stops) & (stretches[:, 1:] > starts), axis=1)
+
+
+def _apart(
+    identities: Identities, unit: str, train: np.ndarray, test: np.ndarray
+) -> np.ndarray:
+    """Take from ``train`` the epochs of one video that show frames of ``test``."""
+    if unit != "stretches":
+        return train
+    return train[~overlap(identities.stretches[train], identities.stretches[test])]
+
+
 class StimulusKFold(BaseCrossValidator):
     """K-fold cross-validation that keeps each video on one side.
 
-    It reads the metadata, so it needs no ``groups``. A video is held out for all
-    subjects at once. Where the same pictures repeat throughout it holds out runs, and
-    without metadata it holds out contiguous blocks of epochs.
+    It reads the metadata, or without them the masks or features, so it needs no
+    ``groups``. A video is held out for all subjects at once, and of a single video a
+    stretch. Where the same pictures repeat throughout it holds out runs, and where
+    nothing is shown twice, contiguous blocks of epochs.
 
     Parameters
     ----------
@@ -120,11 +162,11 @@ class StimulusKFold(BaseCrossValidator):
         train, test : ndarray of int
             Positions of epochs.
         """
-        metadata = _metadata(X)
-        if np.ndim(y) in (3, 4) and len(y) == len(metadata):
+        identities = _identities(X)
+        if np.ndim(y) in (3, 4) and len(y) == len(identities):
             checked = check_masks(y) if np.ndim(y) == 4 else check_features(y)
-            metadata = name_by_masks(metadata, digest_masks(checked))
-        labels, unit = find_groups(metadata, self.n_splits)
+            identities = add_contents(identities, checked, digest_epochs(checked))
+        labels, unit, _ = find_groups(identities, self.n_splits)
         if labels.max() + 1 < self.n_splits:
             raise ValueError(
                 f"{self.n_splits} folds need as many {unit}, but the epochs have only "
@@ -133,22 +175,21 @@ class StimulusKFold(BaseCrossValidator):
         folds = GroupKFold(
             self.n_splits, shuffle=self.shuffle, random_state=self.random_state
         )
-        yield from folds.split(labels, groups=labels)
+        for train, test in folds.split(labels, groups=labels):
+            yield _apart(identities, unit, train, test), test
 
 
-def _metadata(X: Any) -> pd.DataFrame:
+def _identities(X: Any) -> Identities:
     if isinstance(X, Windows):
-        return X.metadata
-    if isinstance(X, np.ndarray):
-        return pd.DataFrame(index=range(len(X)))
-    metadata = join_metadata(list_epochs(X))
-    if is_braindecode(X) or len(metadata) != len(X):
+        return X.identities
+    identities = identify(read_recordings(X, sfreq=1.0))[1]
+    if is_braindecode(X) or len(identities) != len(X):
         raise ValueError(
             "scikit-learn cannot split a list of several subjects' Epochs, or a "
             "Braindecode data set, by stimulus. Join them first, with "
             "WindowEpocher().transform."
         )
-    return metadata
+    return identities
 
 
 def split_with_groups(cv: Any, windows: Windows, labels: np.ndarray) -> list[Any]:
@@ -184,7 +225,7 @@ def _scorable(windows: Windows, n_steps: int) -> np.ndarray:
     scorable = windows.hidden(n_steps)
     if windows.mask_bank is None and windows.features is not None and windows.fps:
         epoch, frame = np.nonzero(np.isfinite(windows.features).any(-1))
-        window = (frame / windows.fps / windows.window + 1e-6).astype(int)
+        window = windows_at(windows.n_frames, windows.fps, windows.window)[frame]
         known = np.zeros_like(scorable)
         known[epoch, window.clip(max=windows.shape[1] - 1)] = True
         return scorable & known if (scorable & known).any() else windows.valid & known
@@ -221,7 +262,7 @@ def split_validation(
     rows = usable_rows(windows)
     if not train_split:
         return Holdout(rows, rows[:0])
-    labels, unit = find_groups(windows.metadata)
+    labels, unit, _ = find_groups(windows.identities)
     scorable = _scorable(windows, n_steps)
     spent = np.isin(labels, [] if used is None else labels[used])
     spent |= ~np.isin(labels, labels[scorable.any(1)])
@@ -241,7 +282,9 @@ def split_validation(
     if len(units) > 1:
         count = np.clip(round(train_split * len(units)), 1, len(units) - 1)
         held_out = np.isin(labels[rows], units[~np.isin(units, labels[spent])][:count])
-        return Holdout(rows[~held_out], rows[held_out])
+        train = _apart(windows.identities, unit, rows[~held_out], rows[held_out])
+        if len(train):
+            return Holdout(train, rows[held_out])
     # One long viewing: its last sequences stand in for unseen stimuli.
     border = int((1 - train_split) * windows.shape[1] / n_steps) * n_steps
     if not spent.any() and all(x.any() for x in np.split(scorable, [border], axis=1)):

@@ -7,6 +7,13 @@ import mne
 import numpy as np
 import pandas as pd
 
+from .identity import Identities
+
+
+def windows_at(count: int, rate: float, window: float) -> np.ndarray:
+    """Give the window in which each of so many frames, at a rate in Hz, starts."""
+    return (np.arange(count) / rate / window + 1e-6).astype(int)
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Windows:
@@ -18,10 +25,16 @@ class Windows:
     ----------
     data : ndarray of float32, shape (n_epochs, n_windows, n_chans, n_times)
         The signals in their own units; zero in invalid windows and bad channels.
+    tail : ndarray of float32, shape (n_epochs, n_chans, n_times)
+        The samples after the last whole window, which only features use; NaN if they
+        are invalid.
     valid : ndarray of bool, shape (n_epochs, n_windows)
-        False for windows with artefacts.
+        False for windows with artefacts, and for padding.
+    marked : ndarray of bool, shape (n_epochs, n_windows)
+        True for those invalid windows that the input marked so. Only they may lie
+        outside their video.
     good : ndarray of bool, shape (n_epochs, n_chans)
-        False for channels marked as bad.
+        False for channels that are marked as bad, missing or flat.
     starts : ndarray, shape (n_epochs,)
         Seconds from each epoch's time 0 to its first window.
     window : float
@@ -29,7 +42,11 @@ class Windows:
     info : mne.Info
         The channels and the sampling rate.
     metadata : DataFrame
-        One row an epoch.
+        One row an epoch, as it was given. Changing it here has no effect.
+    identities : Identities
+        Each epoch's ``subjects`` and ``stimuli``, resolved from the metadata.
+    look_ahead : str | None
+        Why later samples may have reached earlier windows, if they may have.
     mask_bank : ndarray of float32, shape (n_masks, height, width) | None
         Masks from 0 to 1, shared by all epochs that show them.
     mask_index : ndarray of int, shape (n_epochs, n_windows) | None
@@ -44,18 +61,19 @@ class Windows:
         Frames of ``features`` a second.
     feature_names : list of str | None
         A name for each feature.
-    tail : ndarray of float32, shape (n_epochs, n_chans, n_times) | None
-        The samples after the last whole window, which only features use; NaN if they
-        are invalid.
     """
 
     data: np.ndarray
+    tail: np.ndarray
     valid: np.ndarray
+    marked: np.ndarray
     good: np.ndarray
     starts: np.ndarray
     window: float
     info: mne.Info
     metadata: pd.DataFrame
+    identities: Identities
+    look_ahead: str | None = None
     mask_bank: np.ndarray | None = None
     mask_index: np.ndarray | None = None
     mask_settings: dict[str, Any] | None = None
@@ -63,7 +81,6 @@ class Windows:
     features: np.ndarray | None = None
     fps: float | None = None
     feature_names: list[str] | None = None
-    tail: np.ndarray | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -76,14 +93,19 @@ class Windows:
         return self.starts[:, None] + self.window * np.arange(self.shape[1])
 
     @property
-    def rest(self) -> np.ndarray:
-        """The ``tail``, which is empty if there is none."""
-        return self.data[:, 0, :, :0] if self.tail is None else self.tail
+    def causal(self) -> bool:
+        """Whether the preprocessing is known to be causal; see ``look_ahead``."""
+        return self.look_ahead is None
+
+    @property
+    def has_target(self) -> bool:
+        """Whether there are masks or features."""
+        return self.mask_bank is not None or self.features is not None
 
     @property
     def duration(self) -> float:
         """Seconds from the first window's start to the epochs' end."""
-        return self.shape[1] * self.window + self.rest.shape[-1] / self.info["sfreq"]
+        return self.shape[1] * self.window + self.tail.shape[-1] / self.info["sfreq"]
 
     @property
     def n_frames(self) -> int:
@@ -104,9 +126,8 @@ class Windows:
 
         The result has the shape (n_epochs, count).
         """
-        valid = np.column_stack([self.valid, np.isfinite(self.rest).all((1, 2))])
-        windows = (np.arange(count) / rate / self.window + 1e-6).astype(int)
-        return valid[:, windows.clip(max=self.shape[1])]
+        valid = np.column_stack([self.valid, np.isfinite(self.tail).all((1, 2))])
+        return valid[:, windows_at(count, rate, self.window).clip(max=self.shape[1])]
 
     def mean_mask(self) -> np.ndarray:
         """Average the masks of the valid windows, to shape (height, width)."""
@@ -121,10 +142,23 @@ class Windows:
         return replace(
             self,
             data=self.data.take(channels, axis=2),
-            tail=self.rest[:, channels],
+            tail=self.tail[:, channels],
             good=self.good[:, channels],
             info=mne.pick_info(self.info, channels, verbose="error"),
         )
+
+    def conform(self, info: mne.Info) -> "Windows":
+        """Take the channels of ``info``, in its order. Those missing here are bad."""
+        names = self.info.ch_names
+        present = np.isin(info.ch_names, names)
+        order = [names.index(n) if n in names else 0 for n in info.ch_names]
+        if present.all():
+            return self.pick(order)
+        data, tail = self.data.take(order, axis=2), self.tail[:, order]
+        data[:, :, ~present], tail[:, ~present] = 0, 0
+        good = self.good[:, order] & present
+        valid = self.valid & good.any(1, keepdims=True)
+        return replace(self, data=data, tail=tail, good=good, valid=valid, info=info)
 
     def __len__(self) -> int:
         """Count the epochs."""
@@ -136,8 +170,10 @@ class Windows:
         return replace(
             self,
             data=self.data[rows],
-            tail=self.rest[rows],
+            tail=self.tail[rows],
             valid=self.valid[rows],
+            marked=self.marked[rows],
+            identities=self.identities[rows],
             good=self.good[rows],
             starts=self.starts[rows],
             metadata=self.metadata.iloc[rows].reset_index(drop=True),

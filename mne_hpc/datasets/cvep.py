@@ -26,6 +26,7 @@ _SHA256 = {
     5: "67748f4eb40cba1f433370002ce5b1856ec905dfd3654349c2947e06fbf3fe55",
 }
 _CHANNELS = ["Fpz", "T7", "O1", "POz", "Oz", "Iz", "O2", "T8"]
+_FILTERED = "the c-VEP recordings come filtered, perhaps with zero phase"
 _SFREQ, _FPS, _SECONDS = 240, 60, 10
 
 
@@ -86,7 +87,7 @@ def load_epochs(
     epochs = mne.EpochsArray(
         np.concatenate(signals, dtype=float),
         mne.create_info(_CHANNELS, _SFREQ, "eeg").set_montage("colin27_1020"),
-        metadata=pd.concat(tables, ignore_index=True),
+        metadata=pd.concat(tables, ignore_index=True).assign(look_ahead=_FILTERED),
         verbose="error",
     )
     return epochs, np.concatenate(luminance, dtype=float)[..., None]

@@ -11,6 +11,7 @@ import mne
 import numpy as np
 import pandas as pd
 
+from ..data.causality import pass_band
 from .annotations import epochs_from_raw
 from .fetching import fetch
 
@@ -101,6 +102,7 @@ def load_epochs(
         for run, file in enumerate(files, start=1)
     ]
     epochs = mne.concatenate_epochs(runs, verbose="error")
+    epochs.metadata["causal_band"] = [pass_band(epochs.info)] * len(epochs)
     y, x = (np.mgrid[:32, :32] + 0.5) / 32
     shapes = {name: np.hypot(x - at, y - 0.5) < 0.2 for name, at in _DISC_AT.items()}
     shapes["house"] = np.zeros((32, 32), bool)

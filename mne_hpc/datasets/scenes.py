@@ -11,6 +11,7 @@ from matplotlib.cbook import get_sample_data
 from PIL import Image, ImageDraw
 from sklearn.datasets import load_sample_images
 
+from ..data.limits import check_mask_shape
 from ..files import atomic_path
 
 _CUT_RATE = 0.3  # shot cuts a second
@@ -59,7 +60,7 @@ def simulate_masks(
     ndarray of bool, shape (n_videos, duration, height, width)
         The silhouettes at the start of each second.
     """
-    masks = np.zeros((n_videos, duration, *mask_shape), bool)
+    masks = np.zeros((n_videos, duration, *check_mask_shape(mask_shape)), bool)
     for video, moments in zip(
         masks, _script(n_videos, duration, random_state), strict=True
     ):

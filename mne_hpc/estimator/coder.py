@@ -16,8 +16,13 @@ from skorch.exceptions import NotInitializedError
 from skorch.utils import to_tensor
 from torch import Tensor
 
+from ..data.features import require_features
+from ..data.limits import check_limit
+from ..data.masks import require_masks
+from ..data.reading import read_training_data
 from ..data.splits import Holdout, find_groups, split_validation
 from ..data.windows import Windows
+from ..files import check_overwrite
 from ..linear.factor import LinearFactor, Reading
 from ..linear.fitting import fit_factor, is_outgrown, update_factor
 from ..models.devices import resolve_device, seeded, send
@@ -28,13 +33,6 @@ from .callbacks import default_callbacks, size_callbacks, stopped_early
 from .checkpoints import Checkpoint
 from .exposure import Exposure
 from .fitted import PREFIX, Fitted
-from .inputs import (
-    InputSpec,
-    check_units,
-    read_training_data,
-    require_features,
-    require_masks,
-)
 from .preparation import carry_over, learn_scaling, network_sizes, split_sequences
 from .readouts import belief, run
 from .recipes import RECIPES, Recipe
@@ -42,6 +40,7 @@ from .responses import evoked_response, expected_signals
 from .saving import load_model, save_model
 from .scores import ground_truth, mask_evidence, skill
 from .sequences import SequenceLoader, Sequences
+from .spec import InputSpec, check_units
 from .validation import prior_share
 
 _PARTS = {
@@ -70,7 +69,7 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
     Parameters
     ----------
     n_steps : int
-        Windows in a sequence.
+        Windows in a sequence, from 2 to 256.
     objective : "balanced" | "paper"
         ``"paper"`` is the loss as published, which tends to ignore the signals. It has
         no linear factor and no corrected readout, so ``predict`` gives the forecast.
@@ -86,6 +85,9 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
         refit.
     use_signals : bool
         If false, the model is trained and run without the signals, as a control.
+    score_seen : bool
+        Whether :meth:`score` accepts new recordings of stimuli met in training, on
+        which memory alone can score well.
     follow_gain : bool
         Whether EEG and MEG are divided by their overall amplitude in each epoch so far,
         and freed of large shifts in their offsets. Turn it off to decode those.
@@ -160,6 +162,7 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
         readout: Literal["corrected", "forecast"] = "corrected",
         use_cue: bool = True,
         use_signals: bool = True,
+        score_seen: bool = False,
         follow_gain: bool = True,
         max_epochs: int = 20,
         patience: int | None = 12,
@@ -193,6 +196,7 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
         self.readout = readout
         self.use_cue = use_cue
         self.use_signals = use_signals
+        self.score_seen = score_seen
         self.follow_gain = follow_gain
         self.patience = patience
         self.resident = resident
@@ -243,7 +247,7 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
             factor, reading = fit_factor(
                 windows,
                 spec.subject_rows(windows),
-                find_groups(windows.metadata).labels,
+                find_groups(windows.identities).labels,
                 self.n_steps,
                 self.use_signals,
                 self.follow_gain,
@@ -293,7 +297,7 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
             windows, self.train_split, self.seed_, self.n_steps, used, groups
         )
         if self.linear_ is not None:
-            labels = find_groups(windows.metadata).labels
+            labels = find_groups(windows.identities).labels
             reading = update_factor(
                 self.linear_, windows, subjects, labels, self.n_steps, self.use_signals
             )
@@ -560,8 +564,9 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
         """Measure the skill of :meth:`predict` against the training mean.
 
         Masks are scored on valid hidden steps. Features are scored on valid, known
-        frames, and averaged. Scoring a stimulus met in training gives a
-        :class:`SeenStimulusWarning`.
+        frames, and averaged. New recordings of a stimulus met in training are refused,
+        unless the same pictures repeated throughout it or ``score_seen`` is set. The
+        training recordings themselves give a :class:`SeenStimulusWarning`.
 
         Parameters
         ----------
@@ -577,8 +582,8 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
             better than the mean.
         """
         data, ahead = self._read(X, y), self.readout == "forecast"
-        if not isinstance(X, Sequences):  # which callbacks pass during training
-            self.exposure_.warn_if_seen(data.windows)
+        if not (self.score_seen or isinstance(X, Sequences)):  # as callbacks pass
+            self.exposure_.check_unseen(data.windows)
         truth, mean, scored = ground_truth(
             data.scored_windows(), self.mean_mask_, self.linear_, self.n_steps, ahead
         )
@@ -674,7 +679,7 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
 
     # Storing
 
-    def save(self, path: str | Path) -> None:
+    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         """Write the fitted model to one file that holds no code.
 
         Parameters that are Python objects, such as callbacks, are left out.
@@ -682,10 +687,12 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
         Parameters
         ----------
         path : path-like
-            The file, by custom ``*.safetensors``. One that exists is replaced.
+            The file, by custom ``*.safetensors``.
+        overwrite : bool
+            Whether to replace a file that exists. Its mode and links to it stay.
         """
         self.check_is_fitted()
-        save_model(self, Path(path).expanduser())
+        save_model(self, check_overwrite(path, overwrite))
 
     @classmethod
     def load(
@@ -810,7 +817,8 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
         return self
 
     def _check_settings(self) -> None:
-        least = {"n_steps": 2, "batch_size": 1, "max_epochs": 1, "patience": 1}
+        check_limit("n_steps", self.n_steps)
+        least = {"batch_size": 1, "max_epochs": 1, "patience": 1}
         words: dict[str, list[Any]] = {"patience": [None], "batch_size": [-1]}
         for name, minimum in least.items():
             value = getattr(self, name)

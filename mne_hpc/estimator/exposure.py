@@ -1,78 +1,99 @@
-"""What a model has met in training."""
+"""What a model has met in training, and so cannot be judged on."""
 
 import warnings
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..data.masks import digest_masks
-from ..data.sources import identify_stimuli
-from ..data.splits import find_groups
+from ..data.contents import digest_epochs
+from ..data.identity import Identities
+from ..data.splits import find_groups, overlap
 from ..data.windows import Windows
 
 
 class SeenStimulusWarning(UserWarning):
-    """A model was scored on a stimulus that it met in training."""
+    """A model was scored on the very recordings that it was trained on."""
 
 
 @dataclass(frozen=True)
 class Exposure:
-    """The stimuli and recordings that a model has met.
+    """The recordings that a model has met, and their stimuli unless those repeat.
 
     Attributes
     ----------
-    seen : list of str
-        The stimuli given to a fit, as hashes or labels.
     trained, solved : list of str
         Keys of what the network was trained on, and of what the linear factor was
         solved on, which includes the validation data.
+    aliases : list of str
+        What the stimuli's keys would be without their files or their names.
+    stretches : dict
+        The seconds that were met of a fit's only video, by its keys and aliases.
     """
 
-    seen: list[str] = field(default_factory=list)
     trained: list[str] = field(default_factory=list)
     solved: list[str] = field(default_factory=list)
+    aliases: list[str] = field(default_factory=list)
+    stretches: dict[str, list[list[float]]] = field(default_factory=dict)
 
     def after(self, windows: Windows, train: np.ndarray) -> "Exposure":
         """Add the windows of a fit, of which the epochs ``train`` were trained on."""
-        stimuli, keys = identify_stimuli(windows.metadata), _keys(windows)
+        identities, groups = windows.identities, find_groups(windows.identities)
+        keys = [{recording} for recording in digest_epochs(windows.data)]
+        aliases, stretches = set(self.aliases), dict(self.stretches)
+        if not groups.repeats:
+            keys = list(map(set.union, keys, identities.keys()))
+            aliases.update(*identities.aliases())
+            met = {*self.trained, *self.solved, *self.aliases}
+            spans = np.unique(identities.stretches, axis=0).tolist()
+            named = {s for stimuli in identities.stimuli for s in stimuli}
+            for name in {s.name for s in named} | {s.key for s in named}:
+                if groups.unit != "stretches":
+                    stretches.pop(name, None)
+                elif name in stretches or name not in met:
+                    stretches[name] = stretches.get(name, []) + spans
         return Exposure(
-            sorted(set(self.seen).union(*stimuli)),
             sorted(set(self.trained).union(*(keys[row] for row in train))),
             sorted(set(self.solved).union(*keys)),
+            sorted(aliases),
+            stretches,
         )
 
     def spent(self, windows: Windows, by_network_alone: bool) -> np.ndarray:
         """Mark the epochs that cannot serve for validation, (n_epochs,)."""
-        known = set(self.trained if by_network_alone else self.solved)
-        return np.array([not known.isdisjoint(keys) for keys in _keys(windows)])
+        known = set(self.trained if by_network_alone else self.trained + self.solved)
+        again = [recording in known for recording in digest_epochs(windows.data)]
+        return self._met(windows.identities, known, set()) | again
 
-    def warn_if_seen(self, windows: Windows) -> None:
-        """Warn the caller's caller of stimuli that were met in training."""
-        known = set(self.seen)
-        epochs = identify_stimuli(windows.metadata)
-        seen = {epoch[key] for epoch in epochs for key in epoch.keys() & known}
-        if seen:
+    def check_unseen(self, windows: Windows) -> None:
+        """Refuse new recordings of seen stimuli, and remark on a training score."""
+        known = {*self.trained, *self.solved}
+        seen = np.flatnonzero(self._met(windows.identities, known, set(self.aliases)))
+        # A model of format 1 does not know its recordings, and so cannot refuse any.
+        for row in seen.tolist() if self.solved else []:
+            if digest_epochs(windows.data[[row]])[0] not in known:
+                raise ValueError(
+                    f"The stimulus {windows.identities.name(row)} was seen in "
+                    "training, so a score on new recordings of it may reflect memory. "
+                    "Split with cv=StimulusKFold(), or set score_seen=True."
+                )
+        if len(seen):
             warnings.warn(
-                f"{len(seen)} of the stimuli, such as {min(seen)!r}, were seen in "
-                "training, so the score may reflect memory of them. StimulusKFold "
-                "avoids that, unless the same pictures repeat throughout.",
+                f"This is a training score: {len(seen)} epochs were seen in training, "
+                f"among them the stimulus {windows.identities.name(seen[0])}.",
                 SeenStimulusWarning,
                 stacklevel=3,
             )
 
-
-def _keys(windows: Windows) -> list[set[str]]:
-    """Know each epoch by its signals, and by its stimulus unless those repeat."""
-    keys = [{digest} for digest in digest_masks(np.ascontiguousarray(windows.data))]
-    stimuli: Iterable[Iterable[str]] = []
-    if find_groups(windows.metadata).unit in ("stimuli", "stretches"):
-        stimuli = identify_stimuli(windows.metadata)
-    elif "stimulus" not in windows.metadata:
-        shown = windows.features if windows.mask_bank is None else windows.masks
-        digests = digest_masks(np.ascontiguousarray(shown))
-        if len(set(digests)) == len(digests):
-            stimuli = ([f"masks-{digest}"] for digest in digests)
-    for own, stimulus in zip(keys, stimuli, strict=False):
-        own.update(stimulus)
-    return keys
+    def _met(
+        self, identities: Identities, known: set[str], aliases: set[str]
+    ) -> np.ndarray:
+        """Mark the epochs whose stimulus is known. Two aliases alone are no match."""
+        met = []
+        for keys, others, stretch in zip(
+            identities.keys(), identities.aliases(), identities.stretches, strict=True
+        ):
+            spans = map(self.stretches.get, keys & aliases | (keys | others) & known)
+            met.append(
+                any(s is None or overlap(stretch[None], np.array(s))[0] for s in spans)
+            )
+        return np.array(met)

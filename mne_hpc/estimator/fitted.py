@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..linear.factor import LinearFactor
 from .exposure import Exposure
-from .inputs import InputSpec
+from .spec import InputSpec
 from .storage import to_json
 
 PREFIX = "companions."  # of these tensors in the network's state dict
@@ -54,6 +54,7 @@ class Fitted:
                 "into a fitted model."
             )
         tree = json.loads(state[PREFIX + "description"].cpu().numpy().tobytes())
+        tree["exposure"].pop("seen", None)  # format 2; "solved" has what still matters
         return _unpack(cls, tree, state)
 
 

@@ -1,8 +1,6 @@
 """Migrate models and checkpoints of format 1, which has no linear factor."""
 
-import hashlib
 import pickle
-from dataclasses import asdict
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -15,18 +13,18 @@ from torch import Tensor
 from ..data.windows import Windows
 from .exposure import Exposure
 from .fitted import PREFIX, Fitted
-from .identity import hash_data
-from .inputs import InputSpec
+from .identity import INCIDENTAL, name_data
+from .spec import InputSpec
 from .storage import read_file, to_json
 
 Stored = tuple[dict[str, Any], dict[str, Tensor]]
 
-_UNKEYED = {"checkpoint_dir", "device", "readout", "resident", "use_cue", "verbose"}
+_UNKEYED = INCIDENTAL | {"readout", "use_cue"}
 _SPEC = "ch_names sfreq window n_times mask_shape mask_settings subjects".split()  # noqa: SIM905
 
 
 def migrate_model(description: dict[str, Any], tensors: dict[str, Tensor]) -> Stored:
-    """Describe a model as format 2 does, with the new parts off."""
+    """Describe a model as later formats do, with the new parts off."""
     old, params = description["fitted"], description["params"]
     fitted = Fitted(
         spec=InputSpec(**description["spec"]),
@@ -34,7 +32,7 @@ def migrate_model(description: dict[str, Any], tensors: dict[str, Tensor]) -> St
         architecture=description["network"] | {"linear": False},
         linear=None,
         mean_mask=tensors.pop("mean_mask").numpy(),
-        exposure=Exposure(seen=old["seen_stimuli_"], trained=old["seen_stimuli_"]),
+        exposure=Exposure(trained=old["seen_stimuli_"]),
         train_index=np.array(old["train_index_"], int),
         valid_index=np.array(old["valid_index_"], int),
     )
@@ -49,7 +47,7 @@ def find_checkpoint(
     """Look under the names that format 1 gave to a fit with these ``params``."""
     if windows.features is not None or not any(folder.iterdir()):
         return None
-    spec = asdict(InputSpec.of(windows))
+    spec = InputSpec.of(windows).as_key()
     # Two defaults have changed, so today's may have been given or may stand for those.
     lengths = [{}, {"max_epochs": 25}] if params["max_epochs"] == 20 else [{}]
     for size, length in product([{}, {"batch_size": 32}], lengths):
@@ -59,15 +57,14 @@ def find_checkpoint(
         except pickle.PicklingError:  # so format 1 cannot have stored it
             return None
         text = to_json([settings, {name: spec[name] for name in _SPEC}])
-        digest = hash_data(hashlib.sha256(text.encode()), windows)
-        if (path := folder / f"{digest.hexdigest()[:32]}.safetensors").exists():
+        if (path := folder / f"{name_data(text, windows)}.safetensors").exists():
             stored = read_file(path, "checkpoint")
             return _migrate_checkpoint(stored, params["max_epochs"], patience)
     return None
 
 
 def _migrate_checkpoint(stored: Stored, n_passes: int, patience: int | None) -> Stored:
-    """Describe a checkpoint as format 2 does.
+    """Describe a checkpoint as later formats do.
 
     The schedule and the early stopping of one that is unfinished start again from its
     last pass, since validation now scores something else.

@@ -13,8 +13,8 @@ from ..data.splits import Holdout
 from ..linear.factor import LinearFactor
 from ..models.devices import has_room
 from ..models.network import HybridPredictiveNet
-from .inputs import InputSpec
 from .sequences import Sequences
+from .spec import InputSpec
 
 _SCALER_WINDOWS = 2000
 _LEAST_UPDATES = 10  # in a pass

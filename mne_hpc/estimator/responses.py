@@ -3,12 +3,13 @@
 import mne
 import numpy as np
 
-from ..data.sources import spell_label
+from ..data.features import require_features
+from ..data.identity import label_key
 from ..data.windows import Windows
 from ..linear.clock import rebin
 from ..linear.factor import LinearFactor
 from ..linear.lagged import RESPONSE, lags_of
-from .inputs import InputSpec, require_features
+from .spec import InputSpec
 
 
 def expected_signals(
@@ -43,14 +44,11 @@ def evoked_response(
     index = names.index(feature) if isinstance(feature, str) else feature
     if not view.scale[index]:
         raise ValueError(f"Feature {feature!r} was constant in training.")
-    rows = dict(zip(spec.subjects, range(1, len(spec.subjects) + 1), strict=True))
-    rows = rows or {spec.only_subject or "": 0}
-    if subject is not None:
-        if spell_label(subject) not in rows:
-            raise ValueError(f"subject must be one of {list(rows)}, got {subject!r}.")
-        rows = {"": rows[spell_label(subject)]}
+    known = spec.subjects or [spec.only_subject or ""]
+    if subject is not None and label_key(subject) not in map(label_key, known):
+        raise ValueError(f"subject must be one of {known}, got {subject!r}.")
     kernels = []
-    for row in rows.values():
+    for row in map(spec.subject_row, known if subject is None else [subject]):
         response = factor.solution(row).response
         assert response is not None
         kernels.append(response.level[index, ::-1] * factor.subjects[row].scaling.scale)

@@ -8,20 +8,18 @@ from scipy.special import expit
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from ..data.features import require_features
+from ..data.limits import check_limit
+from ..data.masks import require_masks
+from ..data.reading import read_training_data
 from ..data.splits import find_groups, usable_rows
 from ..data.windows import Windows
 from ..linear.factor import Reading
 from ..linear.fitting import fit_factor
 from .exposure import Exposure
-from .inputs import (
-    InputSpec,
-    check_units,
-    read_training_data,
-    require_features,
-    require_masks,
-)
 from .responses import evoked_response, expected_signals
 from .scores import ground_truth, mask_evidence, skill
+from .spec import InputSpec, check_units
 
 
 class RidgeDecoder(BaseEstimator):
@@ -38,6 +36,8 @@ class RidgeDecoder(BaseEstimator):
         If false, only the cue is read.
     use_cue : bool
         If false, only the signals are read. Changing it needs no refit.
+    score_seen : bool
+        Whether ``score`` accepts new recordings of stimuli met in training.
 
     Attributes
     ----------
@@ -46,20 +46,26 @@ class RidgeDecoder(BaseEstimator):
     """
 
     def __init__(
-        self, n_steps: int = 4, use_signals: bool = True, use_cue: bool = True
+        self,
+        n_steps: int = 4,
+        use_signals: bool = True,
+        use_cue: bool = True,
+        score_seen: bool = False,
     ) -> None:
         self.n_steps = n_steps
         self.use_signals = use_signals
         self.use_cue = use_cue
+        self.score_seen = score_seen
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Solve the model."""
+        check_limit("n_steps", self.n_steps)
         windows = read_training_data(X, y)
         spec, rows = InputSpec.of(windows), usable_rows(windows)
         self.linear_, _ = fit_factor(
             windows,
             spec.subject_rows(windows),
-            find_groups(windows.metadata).labels,
+            find_groups(windows.identities).labels,
             self.n_steps,
             self.use_signals,
         )
@@ -83,7 +89,8 @@ class RidgeDecoder(BaseEstimator):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Give 1 - squared error / that of the training mean."""
         windows, reading = self._read(X, y)
-        self.exposure_.warn_if_seen(windows)
+        if not self.score_seen:
+            self.exposure_.check_unseen(windows)
         mean_mask = self.linear_.masks.mean if self.linear_.masks else None
         truth, mean, scored = ground_truth(
             windows, mean_mask, self.linear_, self.n_steps, ahead=False
@@ -118,6 +125,7 @@ class RidgeDecoder(BaseEstimator):
         self, X: Any, y: Any = None, read_every: int = 1
     ) -> tuple[Windows, Reading]:
         check_is_fitted(self)
+        check_limit("n_steps", self.n_steps)
         windows = self.spec_.read(X, y, read_every)
         subjects = self.spec_.subject_rows(windows)
         scales = np.array([subject.scaling.scale for subject in self.linear_.subjects])

@@ -5,10 +5,11 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 from sklearn.utils import check_consistent_length
 
+from ..data.features import require_features
+from ..data.masks import require_masks
 from ..data.windows import Windows
 from ..linear.factor import LinearFactor
 from ..linear.readout import safe_logit
-from .inputs import require_features, require_masks
 
 
 def skill(

@@ -1,6 +1,5 @@
 """The files of models and checkpoints: safetensors, with JSON in the header."""
 
-import hashlib
 import json
 from pathlib import Path
 from typing import Any
@@ -12,8 +11,9 @@ from safetensors.torch import save
 from torch import Tensor
 
 from ..files import atomic_path
+from ..hashing import digest
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def write_file(
@@ -80,9 +80,9 @@ def _plain(value: Any) -> Any:
 
 
 def _checksum(text: str, tensors: dict[str, Tensor]) -> str:
-    digest = hashlib.sha256(text.encode())
+    parts: list[str | np.ndarray] = [text]
     for name, value in sorted(tensors.items()):
-        digest.update(f"{name}{list(value.shape)}".encode())
+        parts.append(f"{name}{list(value.shape)}")
         if value.numel():
-            digest.update(value.reshape(-1).view(torch.uint8).numpy().tobytes())
-    return digest.hexdigest()
+            parts.append(value.reshape(-1).view(torch.uint8).numpy())
+    return digest(*parts)

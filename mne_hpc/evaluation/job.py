@@ -14,9 +14,8 @@ from ..estimator.ridge import RidgeDecoder
 from ..models.devices import one_thread
 from .permutation import Exchange
 from .protocols import Split
+from .readouts import READOUTS, preprocess, read_out
 from .scoring import Scorer
-
-READOUTS = ("predict", "forecast")
 
 
 @dataclass
@@ -128,7 +127,7 @@ class Job:
     def _correlate(self, outcome: Outcome, test: Windows) -> None:
         model, test = outcome.model[-1], preprocess(outcome.model, test)
         views = [model.transform(test), model.encode_masks(test)]
-        for subject, own in test.metadata.groupby("subject").indices.items():
+        for subject, own in test.identities.by_subject().items():
             scored = self.scorer.scored[own]
             if scored.any():
                 latents = [
@@ -173,23 +172,11 @@ class Job:
             outcome.tables[family, name] = table
 
 
-def read_out(model: Pipeline, readout: str, windows: Windows) -> np.ndarray:
-    """Call ``predict`` or ``forecast`` of a pipeline's last step."""
-    return getattr(model[-1], readout)(preprocess(model, windows))
-
-
-def preprocess(model: Pipeline, windows: Windows) -> Windows:
-    """Run the steps of a fitted pipeline that come before its last."""
-    for _, step in model.steps[:-1]:
-        windows = step.transform(windows)
-    return windows
-
-
 def _as_noise(windows: Windows, seed: int) -> Windows:
     """Swap the signals for white noise of each subject's typical offset and size."""
     data = np.random.default_rng(seed).standard_normal(windows.shape, np.float32)
     offsets, spreads = windows.data.mean(-1), windows.data.std(-1)
-    for own in windows.metadata.groupby("subject").indices.values():
+    for own in windows.identities.by_subject().values():
         valid = windows.valid[own]
         if valid.any():
             offset, spread = (

@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 from scipy.stats import gmean
 
-from ..data.sources import stimulus_onsets
 from ..data.splits import Groups
 from ..data.windows import Windows
 
@@ -42,7 +41,7 @@ class Exchange:
     def of(cls, windows: Windows, groups: Groups, test: np.ndarray) -> "Exchange":
         """Lay out a fold's test epochs."""
         table = pd.DataFrame(
-            {"subject": windows.metadata["subject"], "group": groups.labels}
+            {"subject": windows.identities.subjects, "group": groups.labels}
         )
         if groups.unit == "stimuli":
             table["time"], table["item"] = (
@@ -124,16 +123,14 @@ class Exchange:
 
 def _times(windows: Windows, videos: np.ndarray) -> np.ndarray:
     """Give each epoch's time since its viewing began, in windows."""
-    metadata = windows.metadata
-    if "viewing_time" in metadata:
-        times = metadata["viewing_time"]
-    elif "stimulus_onset" in metadata:
-        times = pd.Series(stimulus_onsets(metadata))
+    identities = windows.identities
+    times = pd.Series(identities.viewing_times).fillna(pd.Series(identities.onsets))
+    if times.isna().any():
+        return times.groupby([identities.subjects, videos]).cumcount().to_numpy()
+    if np.isnan(identities.viewing_times).any():
         first, last = (times.groupby(videos).transform(end) for end in ("min", "max"))
         if np.ptp(last - first) < windows.window:  # excerpts of one length, as in DEAP
             times -= first
-    else:
-        return metadata.groupby([metadata["subject"], videos]).cumcount().to_numpy()
     return np.round((times.to_numpy(float) + windows.starts) / windows.window).astype(
         int
     )

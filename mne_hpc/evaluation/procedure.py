@@ -11,11 +11,9 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.utils import check_random_state
 
-from ..data.cutting import list_epochs
-from ..data.sources import name_subjects
+from ..data.reading import read_training_data
 from ..data.stateless import StatelessTransformer
 from ..data.windows import Windows
-from ..estimator.inputs import read_training_data
 from ..progress import progress
 from .job import Job, Outcome
 from .permutation import Exchange, combine, family_p_values
@@ -127,13 +125,14 @@ def evaluate(
             "protocol": f"{PROTOCOLS[protocol]}, tested on {HELD_OUT[groups.unit]}",
             "unit": groups.unit,
             "n_units": int(groups.labels.max()) + 1,
-            "n_subjects": windows.metadata["subject"].nunique(),
+            "n_subjects": len(set(windows.identities.subjects)),
             "n_folds": len(exchanges),
             "share_permuted": float(
                 pd.concat([e.table["used"] for e in exchanges.values()]).mean()
             ),
             "n_permutations": n_permutations,
             "simulated": windows.info["description"] == "Simulated",
+            "look_ahead": windows.look_ahead,
             "random_state": random_state,
         },
         seed=seed,
@@ -161,7 +160,6 @@ def _prepare(estimator: Any, X: Any, y: Any, seed: int) -> tuple[Pipeline, Windo
     if params.get("random_state", 0) is None:
         model.set_params(random_state=seed)
 
-    counts = list(map(len, list_epochs(X))) if isinstance(X, list | tuple) else []
     while isinstance(steps[0][1], StatelessTransformer):
         X = steps.pop(0)[1].transform(X)
     if any(isinstance(step, StatelessTransformer) for _, step in steps):
@@ -176,13 +174,13 @@ def _prepare(estimator: Any, X: Any, y: Any, seed: int) -> tuple[Pipeline, Windo
             "evaluate needs masks. Score a model of features alone with scikit-learn's "
             "cross_validate and cv=StimulusKFold()."
         )
-    subjects = windows.metadata.get("subject")
-    if subjects is None:
-        subjects = np.ones(len(windows), int)
-        if max(counts, default=0) > 1:
-            subjects = np.repeat(np.arange(len(counts)) + 1, counts)
-    metadata = windows.metadata.assign(subject=name_subjects(subjects))
-    return Pipeline(steps), replace(windows, metadata=metadata, segmenter=None)
+    subjects = windows.identities.subjects
+    identities = replace(
+        windows.identities,
+        subjects=np.where(subjects == "", "1", subjects),
+        n_listed=0 * windows.identities.n_listed,  # each split's model knows some
+    )
+    return Pipeline(steps), replace(windows, identities=identities, segmenter=None)
 
 
 def _run_tests(

@@ -39,7 +39,7 @@ def make_splits(
             f"protocol must be one of {list(PROTOCOLS)}, got {protocol!r}."
         )
     counted = isinstance(cv, int | np.integer)
-    groups = find_groups(windows.metadata, int(cv) if counted else _MAX_FOLDS)
+    groups = find_groups(windows.identities, int(cv) if counted else _MAX_FOLDS)
     n_groups = groups.labels.max() + 1
     if groups.unit == "stretches" or n_groups < 2:
         raise ValueError("Testing on unseen videos takes at least two videos.")
@@ -50,7 +50,7 @@ def make_splits(
         cv = StimulusKFold(int(cv), shuffle=True, random_state=seed)
     folds = split_with_groups(cv, windows, groups.labels)
 
-    names, subjects = np.unique(windows.metadata["subject"], return_inverse=True)
+    names, subjects = np.unique(windows.identities.subjects, return_inverse=True)
     if protocol == "across" and len(names) < 2:
         raise ValueError(
             "protocol='across' needs two subjects in the column 'subject'."
@@ -85,7 +85,9 @@ def _refuse_leak(
         shared = test[np.isin(groups.labels[test], groups.labels[train])]
     if len(shared):
         column = {"stimuli": "stimulus", "runs": "run"}.get(groups.unit)
-        value = windows.metadata[column].iloc[shared[0]] if column else shared[0]
+        value = f"of epoch {shared[0]}" if column else shared[0]
+        if groups.unit == "stimuli":
+            value = windows.identities.name(shared[0])
         raise ValueError(
             f"Fold {fold} of cv puts {column or 'epoch'} {value} on both sides. Give a "
             "number of folds, or a splitter such as StimulusKFold."

@@ -13,7 +13,7 @@ from ..estimator.coder import HybridPredictiveCoder
 from ..viz.masks import plot_predictions
 from ..viz.model import plot_history, plot_prediction_error, plot_reconstruction
 from ..viz.scores import plot_contributions, plot_scores
-from .job import READOUTS, preprocess, read_out
+from .readouts import READOUTS, preprocess, read_out
 from .result import Evaluation
 from .scoring import average
 
@@ -22,7 +22,7 @@ _PACKAGES = ("mne", "braindecode", "skorch", "torch", "scikit-learn", "numpy", "
 
 def make_report(result: Evaluation, title: str) -> mne.Report:
     """Build the report of :meth:`mne_hpc.Evaluation.report`."""
-    report = mne.Report(title=escape(title), verbose="warning")
+    report = mne.Report(title=title, verbose="warning")
 
     def add(heading: str, *parts: str | pd.DataFrame) -> None:
         report.add_html("".join(map(_html, parts)), title=heading)

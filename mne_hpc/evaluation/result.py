@@ -9,8 +9,8 @@ import pandas as pd
 from sklearn.pipeline import Pipeline
 
 from ..data.windows import Windows
-from .job import READOUTS
 from .protocols import Split
+from .readouts import READOUTS
 from .scoring import average, interval, resample
 
 _TASKS = {"predict": "decoding", "forecast": "forecasting"}
@@ -73,7 +73,9 @@ class Evaluation:
 
     @property
     def forecast_p_value(self) -> float:
-        """The same test of ``forecast``."""
+        """The same test of ``forecast``; NaN if the preprocessing may see ahead."""
+        if self.settings["look_ahead"]:
+            return float("nan")
         return float(self.tests["p_value"]["forecast", ""])
 
     def summary(
@@ -132,6 +134,11 @@ class Evaluation:
             claim = "help" if row.helps else "are not shown to help"
             clauses.append(f"{claim} {row.Index} ({evidence})")
         signals = "simulated signals" if self.settings["simulated"] else "signals"
+        if reason := self.settings["look_ahead"]:
+            return (
+                f"The {signals} {clauses[0]}. The forecast gets no verdict, since it "
+                f"may see the future: {reason}."
+            )
         return f"The {signals} {clauses[0]} and {clauses[1]}."
 
     @cached_property
@@ -165,7 +172,7 @@ class Evaluation:
         -------
         mne.Report
         """
-        from .report import make_report  # viz builds on this module
+        from .report import make_report  # loads matplotlib
 
         return make_report(self, title)
 

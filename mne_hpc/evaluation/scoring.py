@@ -38,7 +38,7 @@ class Scorer:
         self.scored = windows.hidden(n_steps)
         self.changed = metrics.scene_changes(self.truth)[self.scored]
         epoch, window = np.nonzero(self.scored)
-        subjects = windows.metadata["subject"].to_numpy()
+        subjects = windows.identities.subjects
         keys = [subjects[epoch], groups[epoch], window % n_steps + 1]
         self.cells, index = pd.MultiIndex.from_arrays(keys).factorize()
         self.keys = index.set_names(["subject", "group", "step"]).to_frame(index=False)

@@ -7,6 +7,8 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from ..data.windows import windows_at
+
 _USUAL_RATE = 64  # ticks a second, unless the frames are faster
 _TOP_RATE = 256
 _N_PARTS = 8
@@ -77,7 +79,7 @@ class Clock:
 
     def windows_of(self, count: int, rate: float) -> np.ndarray:
         """Find the window in which each of so many intervals starts."""
-        return (np.arange(count) / rate / self.window + 1e-6).astype(int)
+        return windows_at(count, rate, self.window)
 
 
 def rebin(values: np.ndarray, rate: float, new_rate: float, count: int) -> np.ndarray:

@@ -222,7 +222,7 @@ class LinearFactor:
 
     def scale(self, windows: Windows, subjects: np.ndarray, n_frames: int) -> Signals:
         """Scale each subject's signals, and describe them for the experts."""
-        scaled, rest = np.empty_like(windows.data), np.empty_like(windows.rest)
+        scaled, rest = np.empty_like(windows.data), np.empty_like(windows.tail)
         day = Day(*np.empty((2, *windows.shape[:3]), np.float32))
         for row in np.unique(subjects):
             rows, scaling = subjects == row, self.subjects[row].scaling
@@ -230,7 +230,7 @@ class LinearFactor:
             day.gains[rows], day.shifts[rows] = found = scaling.day(own)
             scaled[rows] = scaling.apply(own, own.data, found)
             last = Day(*(part[:, -1:] for part in found))
-            rest[rows] = scaling.apply(own, own.rest[:, None], last)[:, 0]
+            rest[rows] = scaling.apply(own, own.tail[:, None], last)[:, 0]
         valid, bins = scaled[windows.valid], np.empty((len(windows), 0, rest.shape[1]))
         if clock := self.clock:
             scaled[~windows.valid] = np.nan

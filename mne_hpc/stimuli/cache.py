@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
-from ..files import atomic_path, cache_root, file_digest
+from ..files import atomic_path, cache_root
+from ..hashing import file_digest
 from .frames import ShownFrame
 from .playback import Request, play
 

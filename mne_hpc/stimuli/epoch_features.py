@@ -4,9 +4,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
-from ..data.sources import is_picture, stimulus_onsets
 from ..data.windows import Windows
 from ..progress import progress
 from .measuring import Measurer
@@ -25,7 +23,7 @@ def measure_epochs(
     Parameters
     ----------
     windows : Windows
-        Their metadata name the files.
+        Their identities name the files.
     offsets : ndarray, shape (n_frames,)
         Seconds from an epoch's first window to each frame.
     measurer : Measurer
@@ -36,16 +34,17 @@ def measure_epochs(
     list of dict
         For each epoch, each feature as an array of shape (n_frames, n_values).
     """
-    schedule = frames_on_screen(windows)
-    firsts = np.maximum(stimulus_onsets(windows.metadata) + windows.starts, 0)
-    listed = list(map(pd.api.types.is_list_like, windows.metadata["stimulus"]))
+    schedule = [list(filter(None, frames)) for frames in frames_on_screen(windows)]
+    identities, listed = windows.identities, windows.identities.joined
+    firsts = np.round(identities.stretches[:, 0], 6)
     videos: dict[Path, list[int]] = defaultdict(list)
     slides: dict[int, list[Path]] = {}
     for row, frames in enumerate(schedule):
-        if listed[row] or is_picture(frames[0][0]):
+        stimulus = identities.stimuli[row][0]
+        if listed[row] or stimulus.still:
             slides[row] = [path for path, _ in frames]
         else:
-            videos[frames[0][0]].append(row)
+            videos[stimulus.file or frames[0][0]].append(row)
     pictures = {path for paths in slides.values() for path in paths}
 
     epochs, stills = {}, {}
@@ -54,7 +53,7 @@ def measure_epochs(
         for path, rows in videos.items():
             # Subjects who saw the same stretch share its features.
             starts, stretches = np.unique(firsts[rows], return_inverse=True)
-            required = np.array([schedule[row][k][1] for row in rows for k in (0, -1)])
+            required = np.array([0, *(t for row in rows for _, t in schedule[row])])
             found = measurer.measure(path, starts[:, None] + offsets, required)
             for row, stretch in zip(rows, stretches, strict=True):
                 epochs[row] = {name: values[stretch] for name, values in found.items()}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..files import file_digest
+from ..hashing import file_digest
 from .cache import cache_folder, lock, read_entry, write_entry
 from .frames import ROUNDING, ShownFrame
 from .playback import Request

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..files import file_digest
+from ..hashing import file_digest
 from .cache import cache_folder, lock, read_entry, write_entry
 from .frames import ROUNDING, ShownFrame
 

@@ -1,14 +1,16 @@
 """Which frame of which file is on screen when each window starts."""
 
+import math
 from collections import defaultdict
+from functools import cache
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
-from ..data.sources import is_picture, local_file, stimulus_onsets
+from ..data.identity import Stimulus
+from ..data.sources import local_file
 from ..data.windows import Windows
-from ..files import file_digest
+from .frames import ROUNDING, video_duration
 
 Frame = tuple[Path, float]
 
@@ -22,47 +24,66 @@ def check_windows(X: object, step: object) -> None:
         )
 
 
-def frames_on_screen(windows: Windows) -> list[list[Frame]]:
-    """List the file, and the second within it, for each window of each epoch."""
-    if "stimulus" not in windows.metadata:
+def frames_on_screen(windows: Windows) -> list[list[Frame | None]]:
+    """List the file, and the second within it, for each window of each epoch.
+
+    A window that is marked invalid has None if it lies outside its video.
+    """
+    identities, times, duration = (
+        windows.identities,
+        windows.times,
+        cache(video_duration),
+    )
+    if not any(identities.stimuli):
         raise ValueError(
             "The epochs' metadata need a column 'stimulus' with the path of the video "
             f"or picture shown; the columns are {list(windows.metadata.columns)}."
         )
-    onsets, times = stimulus_onsets(windows.metadata), windows.times
-    epochs = []
-    for row, stimulus in enumerate(windows.metadata["stimulus"]):
+    epochs: list[list[Frame | None]] = []
+    for row, stimuli in enumerate(identities.stimuli):
         try:
-            if pd.api.types.is_list_like(stimulus):
-                epochs.append(_pictures(list(stimulus), times[row] / windows.window))
-                continue
-            path = local_file(stimulus)
+            if not stimuli:
+                raise ValueError("it has no value in the column 'stimulus'.")
+            if identities.joined[row]:
+                stimuli = _pictures(stimuli, times[row] / windows.window)
+            paths = [s.file or local_file(s.name) for s in stimuli]
         except (ValueError, FileNotFoundError) as error:
             raise type(error)(f"Epoch {row}: {error}") from None
-        seconds = np.round(onsets[row] + times[row], 6) * (not is_picture(path))
-        epochs.append([(path, float(second)) for second in seconds])
+        if identities.joined[row] or stimuli[0].still:
+            epochs.append(
+                [(paths[k % len(paths)], 0.0) for k in range(len(times[row]))]
+            )
+            continue
+        seconds = np.round(np.nan_to_num(identities.onsets[row]) + times[row], 6)
+        end = duration(paths[0]) - ROUNDING if windows.marked[row].any() else math.inf
+        outside = windows.marked[row] & ((seconds < 0) | (seconds >= end))
+        epochs.append(
+            [
+                None if out else (paths[0], float(second))
+                for second, out in zip(seconds, outside, strict=True)
+            ]
+        )
     return epochs
 
 
-def group_by_file(epochs: list[list[Frame]]) -> dict[Path, list[float]]:
+def group_by_file(epochs: list[list[Frame | None]]) -> dict[Path, list[float]]:
     """Collect the distinct times, in order, that are needed of each file."""
     times = defaultdict(set)
     for frames in epochs:
-        for path, time in frames:
+        for path, time in filter(None, frames):
             times[path].add(time)
     return {path: sorted(seconds) for path, seconds in times.items()}
 
 
 def picture_changes(windows: Windows, row: int) -> np.ndarray:
     """Mark the windows of an epoch whose picture is not the one listed before it."""
-    listed, n_windows = list(windows.metadata["stimulus"].iloc[row]), windows.shape[1]
+    listed = [stimulus.key for stimulus in windows.identities.stimuli[row]]
     # A cropped epoch's list still has the picture that preceded its first window.
-    shown = [listed[0], *listed][-n_windows - 1 :]
-    digests = np.array([file_digest(local_file(picture)) for picture in shown])
-    return digests[1:] != digests[:-1]
+    shown = np.array([listed[0], *listed][-windows.shape[1] - 1 :])
+    return shown[1:] != shown[:-1]
 
 
-def _pictures(pictures: list[str], positions: np.ndarray) -> list[Frame]:
+def _pictures(pictures: tuple[Stimulus, ...], positions: np.ndarray) -> list[Stimulus]:
     """Pair windows with pictures; ``positions`` count windows from time 0."""
     indices = np.round(positions).astype(int)
     if indices[-1] + 1 != len(pictures) or abs(positions - indices).max() > 0.1:
@@ -71,4 +92,4 @@ def _pictures(pictures: list[str], positions: np.ndarray) -> list[Frame]:
             "the window to the time from one picture to the next, and after cropping "
             "the end of the epochs shorten their lists."
         )
-    return [(local_file(pictures[index]), 0.0) for index in indices]
+    return [pictures[index] for index in indices]

@@ -1,5 +1,6 @@
 """The pipeline step that finds the people on screen, by any means."""
 
+import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -12,8 +13,10 @@ import torch
 from scipy import ndimage
 from torch.nn import functional as F
 
+from ..data.limits import check_mask_shape, check_memory
 from ..data.stateless import StatelessTransformer
 from ..data.windows import Windows
+from ..hashing import digest, digest_callable
 from ..progress import progress
 from .cache import MaskCache
 from .schedule import Frame, check_windows, frames_on_screen, group_by_file
@@ -41,20 +44,28 @@ class BaseSegmenter(StatelessTransformer):
         Returns
         -------
         Windows
-            With ``masks`` of shape (n_epochs, n_windows, height, width), 0 or 1.
+            With ``masks`` of shape (n_epochs, n_windows, height, width), 0 or 1. They
+            are empty in padding beyond a video's end.
         """
         check_windows(X, self)
-        settings, epochs, bank = self._settings(), frames_on_screen(X), []
-        rows: dict[Frame, int] = {}
-        with open_cache(self) as (cache, segment):
-            for path, times in group_by_file(epochs).items():
-                bank.append(cache.masks(path, np.array(times), segment))
+        settings, epochs = self._settings(), frames_on_screen(X)
+        needed, fingerprint = group_by_file(epochs), self._fingerprint()
+        padded = not all(map(all, epochs))
+        shape = (sum(map(len, needed.values())) + padded, *self.mask_shape)
+        check_memory("masks", shape, "Lower mask_shape, or lengthen the window.")
+        bank = np.zeros(shape, np.float32)
+        rows: dict[Frame | None, int] = {}
+        with open_cache(self, fingerprint) as (cache, segment):
+            for path, times in needed.items():
+                masks = cache.masks(path, np.array(times), segment)
+                bank[len(rows) :][: len(times)] = masks
                 rows |= {(path, t): row for row, t in enumerate(times, len(rows))}
+        rows[None] = len(bank) - 1
         return replace(
             X,
-            mask_bank=np.concatenate(bank, dtype=np.float32),
+            mask_bank=bank,
             mask_index=np.array([[rows[frame] for frame in row] for row in epochs]),
-            mask_settings=settings,
+            mask_settings=settings | self._makers(fingerprint),
             segmenter=self,
         )
 
@@ -88,18 +99,20 @@ class BaseSegmenter(StatelessTransformer):
             raise ValueError(
                 f"output must be 'silhouettes' or 'boxes', got {self.output!r}."
             )
-        if np.shape(self.mask_shape) != (2,) or min(self.mask_shape) < 1:
-            raise ValueError(f"mask_shape must be (height, width): {self.mask_shape}.")
         if not 0 < self.threshold < 1:
             raise ValueError(f"threshold must be between 0 and 1: {self.threshold}.")
         return {
             "output": self.output,
-            "mask_shape": [int(side) for side in self.mask_shape],
+            "mask_shape": check_mask_shape(self.mask_shape),
             "threshold": float(self.threshold),
         }
 
     def _fingerprint(self) -> Any:
         """Give plain data that change with the weights, or None if nothing can."""
+        raise NotImplementedError
+
+    def _makers(self, fingerprint: Any) -> dict[str, str]:
+        """Give hashes of the weights or the code, for a model to check its cues by."""
         raise NotImplementedError
 
     def _probabilities(self, image: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -148,6 +161,13 @@ class Segmenter(BaseSegmenter):
         own = getattr(self.finder, "fingerprint", None)
         return own() if own else self.name
 
+    def _makers(self, fingerprint: str | None) -> dict[str, str]:
+        if fingerprint is not None:
+            return {"weights": digest(str(fingerprint))[:16]}
+        # Another Python compiles the same function otherwise, so it is not compared.
+        key = "code (Python {}.{})".format(*sys.version_info)
+        return {key: digest_callable(self.finder)[:16]}
+
     def _probabilities(self, image: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         found = np.array(self.finder(image), np.float32)
         if found.ndim != 2 or not ((found >= 0) & (found <= 1)).all():
@@ -161,10 +181,10 @@ class Segmenter(BaseSegmenter):
 
 @contextmanager
 def open_cache(
-    segmenter: BaseSegmenter,
+    segmenter: BaseSegmenter, fingerprint: Any
 ) -> Iterator[tuple[MaskCache, Callable[[np.ndarray], np.ndarray]]]:
     """Give a segmenter's cache, and its function from an RGB frame to a mask."""
-    settings, fingerprint = segmenter._settings(), segmenter._fingerprint()
+    settings = segmenter._settings()
     with (
         progress(None, "Segmenting", unit=" frames", delay=1) as bar,
         tempfile.TemporaryDirectory() as scratch,

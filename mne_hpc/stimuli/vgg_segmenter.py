@@ -9,7 +9,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
-from ..files import file_digest
+from ..hashing import digest, file_digest
 from ..models.devices import resolve_device
 from ..models.person_head import PersonHead
 from ..models.vgg import VGGFeatures, resize_for_vgg
@@ -25,7 +25,8 @@ class VGGSegmenter(BaseSegmenter):
     output : "silhouettes" | "boxes"
         Outlines, or a filled box around each separate figure, as in the paper.
     mask_shape : tuple of int
-        Height and width of the masks. They cover the whole frame, whatever its shape.
+        Height and width of the masks, each at most 2048. They cover the whole frame,
+        whatever its shape.
     threshold : float
         Probability above which a pixel belongs to a person.
     resolution : int
@@ -79,6 +80,9 @@ class VGGSegmenter(BaseSegmenter):
 
     def _fingerprint(self) -> list[Any]:
         return [*map(file_digest, self._files()), self._uses_bfloat16()]
+
+    def _makers(self, fingerprint: list[Any]) -> dict[str, str]:
+        return {"weights": digest(*fingerprint[:2])[:16]}
 
     def _files(self) -> tuple[Path, Path]:
         return find_backbone(self.weights), Path(self.head or PERSON_HEAD).expanduser()

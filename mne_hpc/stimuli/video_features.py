@@ -94,7 +94,11 @@ class VideoFeatures(StatelessTransformer):
         offsets, fps = self._offsets(X), float(self.fps)
         names, functions = _parse(self.features, self.cache_dir)
         segmenter = self._segmenter(X) if set(names) & set(PEOPLE) else None
-        with nullcontext() if segmenter is None else open_cache(segmenter) as masks:
+        with (
+            open_cache(segmenter, segmenter._fingerprint())
+            if segmenter
+            else nullcontext()
+        ) as masks:
             measurer = Measurer(
                 names, functions, fps, float(self.people_fps), masks, self.cache_dir
             )

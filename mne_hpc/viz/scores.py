@@ -8,13 +8,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..evaluation.job import READOUTS
-from ..evaluation.result import Evaluation
 from .figures import finish, grid, literal
 
 
 def plot_scores(
-    result: Evaluation,
+    result: Any,
     metric: str = "brier",
     scenes: str = "all",
     axes: Any = None,
@@ -42,7 +40,7 @@ def plot_scores(
     summary = result.summary(metric, scenes, by_step=True)
     figure, ((first, second),) = grid(axes, (1, 2), (9, 3.4))
     second.sharey(first)
-    for ax, readout in zip((first, second), READOUTS, strict=True):
+    for ax, readout in zip((first, second), ("predict", "forecast"), strict=True):
         models = summary.loc[readout].groupby("model", sort=False)
         for index, (name, rows) in enumerate(models):
             rows = rows.droplevel("model").sort_index()
@@ -61,7 +59,7 @@ def plot_scores(
 
 
 def plot_contributions(
-    result: Evaluation,
+    result: Any,
     measure: Literal["alone", "unique"] = "alone",
     axes: Any = None,
     show: bool = True,

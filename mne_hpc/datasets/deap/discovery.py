@@ -13,7 +13,7 @@ from typing import Any
 
 import mne
 
-from ...files import file_digest
+from ...hashing import file_digest
 from ..fetching import data_root
 from .layout import ARCHIVES, SUFFIXES
 

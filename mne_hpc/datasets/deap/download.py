@@ -84,6 +84,11 @@ def _download(url: str, part: str, folder: Path, auth: tuple[str, str]) -> None:
     if "@" in address.netloc or not (address.scheme == "https" or local):
         raise ValueError("url must start with https:// and hold no credentials.")
     name = ARCHIVES[part]
+    if os.path.lexists(folder / name):
+        raise FileExistsError(
+            f"{folder / name} is damaged, incomplete or not DEAP's. Move it away to "
+            "have it downloaded anew."
+        )
     downloader = pooch.HTTPDownloader(
         progressbar=is_verbose(),
         chunk_size=2**20,

@@ -1,8 +1,8 @@
 """Read participants as Raw and as Epochs."""
 
-import hashlib
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -10,10 +10,10 @@ import mne
 import numpy as np
 import pandas as pd
 
-from ... import __version__
-from ...files import atomic_path, cache_root
+from ...data.causality import pass_band
 from ...progress import progress
 from . import layout
+from .cache import Trials, cached_trials
 from .discovery import LocalCopy
 from .layout import Release
 from .original import read_original
@@ -100,8 +100,8 @@ def load_epochs(
     highpass : float | None
         For the original release, the edge in Hz of a causal high-pass filter.
     preload : bool | "auto"
-        If false, the trials are written to the cache folder and read from there as
-        needed. ``"auto"`` preloads up to about 1 GB.
+        If false, the trials are read as needed from the cache folder, where later
+        loads find them too. ``"auto"`` preloads up to about 1 GB.
 
     Returns
     -------
@@ -118,25 +118,40 @@ def load_epochs(
         preload = len(subjects) <= _PRELOADED_SUBJECTS[chosen]
     tmin = -layout.BASELINE_SECONDS if baseline else 0
 
+    def read(subject: int) -> Trials:
+        raw, trials = _read(copy, subject, chosen, reference, highpass)
+        trials = trials[trials["video"].isin(stimuli["video"])].sort_values("video")
+        if trials.empty:
+            source = copy.recording(subject, chosen)
+            raise ValueError(f"{source} has no trial of the videos that were given.")
+        if chosen == "original":
+            raw.drop_channels(list(layout.PERIPHERAL))
+        return _join_trials(raw, trials["sample"], tmin), trials.filter(_COLUMNS)
+
     raws, tables = [], []
     for subject, source in zip(
         progress(subjects, "Reading DEAP"), sources, strict=True
     ):
-        raw, trials = _read(copy, subject, chosen, reference, highpass)
-        trials = trials.merge(stimuli, on="video").sort_values("video")
-        if trials.empty:
-            raise ValueError(f"{source} has no trial of the videos that were given.")
-        if chosen == "original":
-            raw.drop_channels(list(layout.PERIPHERAL))
-        raw = _join_trials(raw, trials["sample"], tmin)
-        if not preload:
-            settings = [source.fingerprint(), reference, highpass, tmin]
-            raw = _spill(raw, [*settings, trials["sample"].tolist()])
+        if preload:
+            raw, trials = read(subject)
+        else:
+            files = [source, *copy.files.get("participant_ratings", [])]
+            key = [subject, reference, highpass, tmin, stimuli["video"].tolist()]
+            key += [file.fingerprint() for file in files]
+            raw, trials = cached_trials(key, partial(read, subject))
         raws.append(raw)
-        tables.append(trials.filter([*_COLUMNS, *stimuli.columns[1:]]))
+        tables.append(trials.merge(stimuli, on="video"))
+    if len(set(map(type, raws))) > 1:  # the cache filled up on the way
+        raws = [mne.io.RawArray(r.get_data(), r.info, verbose="error") for r in raws]
 
     metadata = pd.concat(tables, ignore_index=True).assign(release=chosen)
     raw = mne.concatenate_raws(raws, verbose="error").set_annotations(None)
+    if chosen == "original":
+        metadata["causal_band"] = [pass_band(raw.info)] * len(metadata)
+    else:
+        metadata["look_ahead"] = (
+            "DEAP's preprocessed release may be filtered with zero phase"
+        )
     sfreq = raw.info["sfreq"]
     onsets = np.arange(len(metadata)) * (layout.TRIAL_SECONDS - tmin) - tmin
     events = np.c_[onsets * sfreq, 0 * onsets, metadata["video"]].astype(int)
@@ -215,13 +230,3 @@ def _join_trials(raw: mne.io.RawArray, onsets: pd.Series, tmin: int) -> mne.io.R
     start, stop = (round(t * raw.info["sfreq"]) for t in (tmin, layout.TRIAL_SECONDS))
     trials = [raw.get_data(start=onset + start, stop=onset + stop) for onset in onsets]
     return mne.io.RawArray(np.hstack(trials), raw.info, verbose="error")
-
-
-def _spill(raw: mne.io.RawArray, settings: list[object]) -> mne.io.Raw:
-    """Swap a recording in memory for the same one on disk."""
-    key = hashlib.sha256(repr([__version__, *settings]).encode()).hexdigest()[:32]
-    file = cache_root() / "deap" / f"{key}_raw.fif"
-    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with atomic_path(file) as temporary:
-        raw.save(temporary, buffer_size_sec=10, verbose="error")
-    return mne.io.read_raw_fif(file, verbose="error")

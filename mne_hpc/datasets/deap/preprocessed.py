@@ -13,7 +13,7 @@ from scipy.io import loadmat
 from . import layout
 from .discovery import Source
 
-_SFREQ = 128
+_SFREQ, _BAND = 128, (4, 45)  # Hz
 _N_TIMES = (layout.BASELINE_SECONDS + layout.TRIAL_SECONDS) * _SFREQ
 _SHAPES = {"data": (layout.N_VIDEOS, 40, _N_TIMES), "labels": (layout.N_VIDEOS, 4)}
 
@@ -25,9 +25,11 @@ def read_preprocessed(
     arrays = _read_arrays(source)
     data = np.hstack(list(arrays["data"]), dtype=float)
     data[: -len(layout.PERIPHERAL)] *= 1e-6
-    raw = mne.io.RawArray(
-        data, layout.make_info(layout.BIPOLAR, _SFREQ), verbose="error"
-    )
+    # MNE notes a band only on filtering, and the note tells that it may see ahead.
+    info = layout.make_info(layout.BIPOLAR, _SFREQ)
+    blank = mne.io.RawArray(0 * data[:, :_N_TIMES], info, verbose="error")
+    info = blank.filter(*_BAND, verbose="error").info
+    raw = mne.io.RawArray(data, info, verbose="error")
     starts = np.arange(layout.N_VIDEOS) * _N_TIMES
     raw.set_annotations(mne.Annotations(starts[1:] / _SFREQ, 0, "EDGE boundary"))
 

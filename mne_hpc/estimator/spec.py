@@ -1,22 +1,21 @@
-"""Turn what users pass into windows that suit a model."""
+"""What a model was fitted on, and how other input is brought to match it."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import mne
 import numpy as np
 
-from ..data.cutting import cut_windows, first_sample, list_epochs
-from ..data.features import (
-    attach_features,
-    check_features,
-    check_features_vary,
-)
-from ..data.masks import attach_masks, check_masks
-from ..data.sources import name_subjects
+from ..data.channels import is_signal
+from ..data.cutting import cut_windows
+from ..data.features import FEATURES_COME, attach_features
+from ..data.identity import label_key
+from ..data.masks import attach_masks
+from ..data.reading import check_length, read_recordings
 from ..data.windows import Windows
 
+_MAKERS = ("weights", "code")  # the mask settings that are hashes
 _UNIT_MISMATCH = 300
 
 
@@ -71,7 +70,7 @@ class InputSpec:
     @classmethod
     def of(cls, windows: Windows) -> "InputSpec":
         """Describe training windows."""
-        subjects, bank = sorted(set(_subject_names(windows))), windows.mask_bank
+        subjects, bank = sorted(set(windows.identities.subjects)), windows.mask_bank
         sensors = [
             {
                 "type": kind,
@@ -102,14 +101,27 @@ class InputSpec:
     def with_subjects_of(self, windows: Windows) -> "InputSpec":
         """Add the subjects who are new. A sole subject's layers become row 1."""
         known = self.subjects or [self.only_subject or ""]
-        new = sorted(set(_subject_names(windows)) - {"", *known})
+        keys = {"", *map(label_key, known)}
+        new = sorted(
+            {n for n in windows.identities.subjects if label_key(n) not in keys}
+        )
         return replace(self, subjects=known + new, only_subject=None) if new else self
+
+    def as_key(self) -> dict[str, Any]:
+        """Describe it for a checkpoint's name, into which the masks go themselves."""
+        settings = self.mask_settings and {
+            name: value
+            for name, value in self.mask_settings.items()
+            if not name.startswith(_MAKERS)
+        }
+        return asdict(replace(self, mask_settings=settings))
 
     def make_info(self) -> mne.Info:
         """Rebuild the channels with their types and positions."""
-        sensors = self.sensors or []
-        info = mne.create_info(self.ch_names, self.sfreq, [s["type"] for s in sensors])
-        for channel, sensor in zip(info["chs"], sensors, strict=True):
+        sensors = self.sensors or []  # format 1 kept none
+        types = [sensor["type"] for sensor in sensors] or "eeg"
+        info = mne.create_info(self.ch_names, self.sfreq, types)
+        for channel, sensor in zip(info["chs"], sensors, strict=False):
             channel["loc"] = np.array(sensor["loc"], float)
             channel["coil_type"] = sensor["coil_type"]
             channel["coord_frame"] = sensor["coord_frame"]
@@ -133,7 +145,7 @@ class InputSpec:
         """Refuse a model of masks alone."""
         if not self.n_features:
             raise ValueError(
-                f"The model was fitted without features. They come {_FEATURES}"
+                f"The model was fitted without features. They come {FEATURES_COME}"
             )
 
     def channel_order(self, X: Any) -> list[int]:
@@ -142,60 +154,72 @@ class InputSpec:
         names = self.ch_names if info is None else info.ch_names
         return [self.ch_names.index(name) for name in names if name in self.ch_names]
 
+    def subject_row(self, subject: Any) -> int:
+        """Give a subject's number from 1, or 0 if unknown."""
+        if subject in self.subjects:
+            return self.subjects.index(subject) + 1
+        keys = list(map(label_key, self.subjects))
+        return keys.index(key) + 1 if (key := label_key(subject)) in keys else 0
+
     def subject_rows(self, windows: Windows) -> np.ndarray:
-        """Give each epoch's subject a number from 1, or 0 if unknown."""
-        rows = {name: row for row, name in enumerate(self.subjects, start=1)}
-        return np.array([rows.get(name, 0) for name in _subject_names(windows)])
+        """Give :meth:`subject_row` for each epoch."""
+        names, positions = np.unique(windows.identities.subjects, return_inverse=True)
+        return np.array(list(map(self.subject_row, names)), int)[positions]
 
     def read(self, X: Any, y: Any = None, read_every: int = 1) -> Windows:
         """Cut and check input, with the model's views and order of channels."""
-        if isinstance(X, np.ndarray):
-            X = _as_epochs(X, self.sfreq, self.ch_names)
-        if not isinstance(X, Windows):
-            X = list_epochs(X)
-            self._check_sfreq(X[0].info)
-            X = cut_windows(X, self.window, least=1)
-        self._check_sfreq(X.info)
+        if isinstance(X, Windows):
+            self._check_signals(X.info)
+        else:
+            recordings = read_recordings(X, self.sfreq, self.ch_names)
+            names = {name for part in recordings for name in part.info.ch_names}
+            for part in recordings[:: max(1, len(recordings) - 1)]:
+                self._check_signals(part.info)
+            X = cut_windows(
+                recordings, self.window, [n for n in self.ch_names if n in names]
+            )
         if not math.isclose(X.window, self.window, rel_tol=1e-6):
             raise ValueError(
                 f"The model was fitted on windows of {self.window:g} s, but these "
                 f"last {X.window:g} s."
             )
-        X = self._match_channels(X)
+        if X.info.ch_names != self.ch_names:
+            X = X.conform(self.make_info())
+        # Places in a list of another length are not the subjects who are known.
+        if not np.isin(X.identities.n_listed, (0, len(self.subjects))).all():
+            nobody = np.full(len(X), "", object)
+            X = replace(X, identities=replace(X.identities, subjects=nobody))
         if self.mask_shape is None:
             X = replace(X, mask_bank=None, mask_index=None)
         if not self.n_features:
             X = replace(X, features=None, fps=None)
-            _check_length(X)
+            check_length(X)
         # Fewer axes are labels, meant for a later step of the pipeline.
-        described = X.mask_bank is not None or X.features is not None
-        if y is not None and (np.ndim(y) > 2 or not described):
+        if y is not None and (np.ndim(y) > 2 or not X.has_target):
             if self.n_features and (self.mask_shape is None or np.ndim(y) == 3):
-                X = _add_features(X, y, self.fps)
+                X = attach_features(X, y, self.fps)
             else:
-                X = _add_masks(X, y, read_every)
+                X = attach_masks(X, y, read_every)
         self._check_masks(X)
         self._check_features(X)
         return X
 
-    def _check_sfreq(self, info: mne.Info) -> None:
+    def _check_signals(self, info: mne.Info) -> None:
+        """Channels may be missing or extra, but a lost and a new one look renamed."""
         if not math.isclose(info["sfreq"], self.sfreq, rel_tol=1e-6):
             raise ValueError(
                 f"The model was fitted at a sampling rate of {self.sfreq:g} Hz, but "
                 f"the input has {info['sfreq']:g} Hz."
             )
-
-    def _match_channels(self, windows: Windows) -> Windows:
-        names = windows.info.ch_names
-        if names == self.ch_names:
-            return windows
-        if set(names) != set(self.ch_names):
+        missing = [name for name in self.ch_names if name not in info.ch_names]
+        signals = np.array(info.ch_names)[is_signal(info)].tolist()
+        extra = [name for name in signals if name not in self.ch_names]
+        if missing and (extra or missing == self.ch_names):
             raise ValueError(
                 "The channels are not those that the model was fitted on. Missing: "
-                f"{[name for name in self.ch_names if name not in names]}. Extra: "
-                f"{[name for name in names if name not in self.ch_names]}."
+                f"{missing}. Extra: {extra}. Rename the extra ones, or drop them for "
+                "the missing ones to count as bad."
             )
-        return windows.pick([names.index(name) for name in self.ch_names])
 
     def _check_features(self, windows: Windows) -> None:
         if windows.features is None or windows.fps is None or self.fps is None:
@@ -223,56 +247,12 @@ class InputSpec:
             )
         if self.mask_settings and windows.mask_settings:
             for name, value in self.mask_settings.items():
-                if windows.mask_settings.get(name) != value:
+                if (other := windows.mask_settings.get(name, value)) != value:
                     raise ValueError(
                         f"The model was fitted on masks made with {name}={value!r}, "
-                        f"but these were made with {windows.mask_settings.get(name)!r}."
+                        f"but these were made with {other!r}. Use the same segmenter, "
+                        "or if you know that they agree, give the masks as an array."
                     )
-
-
-def read_training_data(X: Any, y: Any) -> Windows:
-    """Make windows with masks or features. Masks as ``y`` set the window's length."""
-    if not isinstance(X, Windows):
-        if y is None:
-            raise ValueError(_NO_TARGET)
-        X = _cut_for_masks(X, y) if np.ndim(y) == 4 else _cut_for_features(X, y)
-    elif X.mask_bank is None and X.features is None and y is not None:
-        _check_kind(y)
-    if np.ndim(y) == 4:
-        X = _add_masks(X, y)
-    elif np.ndim(y) == 3:
-        X = _add_features(X, y)
-    if X.mask_bank is None and X.features is None:
-        raise ValueError(_NO_TARGET)
-    _check_length(X)
-    if X.features is not None and X.valid.any():
-        check_features_vary(X)
-    return X
-
-
-_NO_MASKS = (
-    "There are no masks. Put a VGGSegmenter before the model, or give them as y, of "
-    "shape (n_epochs, n_windows, height, width)."
-)
-_FEATURES = (
-    "from VideoFeatures before the model, or are y, of shape (n_epochs, n_frames, "
-    "n_features)."
-)
-_NO_TARGET = f"{_NO_MASKS} Nor are there features, which come {_FEATURES}"
-
-
-def require_masks(windows: Windows) -> Windows:
-    """Refuse windows that have no masks."""
-    if windows.mask_bank is None:
-        raise ValueError(_NO_MASKS)
-    return windows
-
-
-def require_features(windows: Windows) -> Windows:
-    """Refuse windows that have no features."""
-    if windows.features is None:
-        raise ValueError(f"There are no features. They come {_FEATURES}")
-    return windows
 
 
 def check_units(windows: Windows, scale: np.ndarray) -> None:
@@ -293,94 +273,3 @@ def check_units(windows: Windows, scale: np.ndarray) -> None:
                     "that the model was fitted on. Are they in other units? If they "
                     "are flat, mark them as bad."
                 )
-
-
-def _check_kind(y: Any) -> None:
-    if np.ndim(y) not in (3, 4):
-        raise ValueError(
-            "y must be masks, of shape (n_epochs, n_windows, height, width), or "
-            f"features, of shape (n_epochs, n_frames, n_features); got {np.shape(y)}. "
-            "A single feature needs y[..., None]."
-        )
-
-
-def _check_length(windows: Windows) -> None:
-    if windows.shape[1] < 2:
-        raise ValueError(
-            f"The epochs last {windows.duration:g} s from time 0 on, which is shorter "
-            f"than two windows of {windows.window:g} s."
-        )
-
-
-def _count_samples(parts: list[mne.BaseEpochs]) -> int:
-    return len(parts[0].times) - first_sample(parts[0])
-
-
-def _cut_for_masks(X: Any, masks: Any) -> Windows:
-    n_windows = max(1, np.shape(masks)[1])
-    if isinstance(X, np.ndarray):
-        X = _as_epochs(X, max(1, X.shape[-1] // n_windows))  # a window counts as 1 s
-    parts = list_epochs(X)
-    n_samples = _count_samples(parts)
-    if isinstance(masks, list | tuple) and len(masks) == len(parts) != sum(
-        map(len, parts)
-    ):
-        raise ValueError(
-            "y needs one row for each epoch. Join its parts: np.concatenate(y)."
-        )
-    if n_samples % n_windows > 1:
-        raise ValueError(
-            f"The masks do not fit the epochs: {n_samples} samples from time 0 on do "
-            f"not divide into {n_windows} windows ({n_samples % n_windows} left over)."
-        )
-    return cut_windows(parts, n_samples // n_windows / parts[0].info["sfreq"])
-
-
-def _cut_for_features(X: Any, features: Any) -> Windows:
-    _check_kind(features)
-    if isinstance(X, np.ndarray):
-        raise ValueError(
-            "Features are decoded over lags in seconds, and an array of signals has no "
-            "sampling rate. Give mne.EpochsArray(X, info)."
-        )
-    parts = list_epochs(X)
-    half = _count_samples(parts) // 2 / parts[0].info["sfreq"]
-    return cut_windows(parts, min(1.0, half))
-
-
-def _add_masks(windows: Windows, masks: Any, read_every: int = 1) -> Windows:
-    if windows.mask_bank is not None:
-        raise ValueError(
-            "Masks were given twice: X has them from the segmenter, so pass no others."
-        )
-    return attach_masks(windows, check_masks(masks, read_every))
-
-
-def _add_features(windows: Windows, features: Any, fps: float | None = None) -> Windows:
-    if windows.features is not None:
-        raise ValueError(
-            "Features were given twice: X has them from VideoFeatures, so pass no "
-            "others."
-        )
-    return attach_features(windows, check_features(features), fps)
-
-
-def _as_epochs(
-    signals: np.ndarray, sfreq: float, ch_names: list[str] | None = None
-) -> mne.EpochsArray:
-    if signals.ndim != 3:
-        raise ValueError(
-            "An array of signals must have shape (n_epochs, n_chans, n_times), got "
-            f"{signals.shape}."
-        )
-    if ch_names is not None and len(ch_names) != signals.shape[1]:
-        raise ValueError(
-            f"The model was fitted on {len(ch_names)} channels, but the array has "
-            f"{signals.shape[1]}."
-        )
-    info = mne.create_info(ch_names or signals.shape[1], sfreq, "eeg")
-    return mne.EpochsArray(signals, info, verbose="error")
-
-
-def _subject_names(windows: Windows) -> list[str]:
-    return name_subjects(windows.metadata.get("subject", [""] * len(windows)))

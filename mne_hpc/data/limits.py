@@ -1,0 +1,102 @@
+"""Refuse at once what is absurd, or too large for the memory at hand."""
+
+import math
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+# The least and the most of each setting, and its unit.
+_LIMITS = {
+    "window": (0.001, 600, " s"),
+    "sfreq": (0.01, 50_000, " Hz"),
+    "n_steps": (2, 256, ""),
+    "n_windows": (2, 100_000, ""),
+    "mask_shape": (1, 2048, " pixels a side"),
+}
+# The mount point, the files of the limit and the use, and what can be reclaimed.
+_CGROUP_2 = ("", "memory.max", "memory.current", "inactive_file")
+_CGROUP_1 = (
+    "memory",
+    "memory.limit_in_bytes",
+    "memory.usage_in_bytes",
+    "total_inactive_file",
+)
+
+
+def check_limit(name: str, value: Any) -> None:
+    """Refuse a setting that is outside its stated limits."""
+    least, most, unit = _LIMITS[name]
+    whole = isinstance(least, int)
+    fits = isinstance(value, Integral if whole else Real)
+    if not (fits and least <= value <= most):
+        raise ValueError(
+            f"{name} must be a {'whole ' * whole}number from {least} to the limit of "
+            f"{most}{unit}, got {value!r}."
+        )
+
+
+def check_mask_shape(shape: Any) -> list[int]:
+    """Give a mask's height and width."""
+    if not hasattr(shape, "__len__") or len(shape) != 2:
+        raise ValueError(f"mask_shape must be (height, width): {shape}.")
+    for side in shape:
+        check_limit("mask_shape", side)
+    return [int(side) for side in shape]
+
+
+def count_samples(window: float, sfreq: float) -> int:
+    """Count the whole samples in a window of so many seconds."""
+    if isinstance(window, Real) and window * sfreq + 1e-6 < 2:
+        raise ValueError(
+            f"A window must hold at least two samples; {window=} s at {sfreq:g} Hz "
+            "does not."
+        )
+    check_limit("window", window)
+    return math.floor(window * sfreq + 1e-6)
+
+
+def check_memory(what: str, shape: tuple[int, ...], advice: str, size: int = 4) -> None:
+    """Refuse an array, of ``size`` bytes an entry, for which there is no room."""
+    needed, free = size * math.prod(shape), free_memory()
+    if needed > free:
+        raise MemoryError(
+            f"The {what}, of shape {shape}, need {needed / 1e9:.1f} GB of memory, and "
+            f"{free / 1e9:.1f} GB are free. {advice}"
+        )
+
+
+def free_memory(root: Path = Path("/")) -> int:
+    """Give the bytes that the machine, its cgroups and ``ulimit`` leave to us."""
+    rooms, process = [psutil.virtual_memory().available], psutil.Process()
+    if hasattr(process, "rlimit"):
+        used = process.memory_info()
+        for kind, use in (psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data):
+            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                rooms.append(limit - use)
+    if (listing := root / "proc/self/cgroup").is_file():
+        for line in listing.read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            if not controllers or "memory" in controllers.split(","):
+                version = _CGROUP_1 if controllers else _CGROUP_2
+                rooms += _cgroup_rooms(root / "sys/fs/cgroup", name, *version)
+    return max(0, min(rooms))
+
+
+def _cgroup_rooms(
+    root: Path, name: str, mount: str, limit: str, use: str, cache: str
+) -> list[int]:
+    """List the room in a group and its ancestors, on which Slurm sets limits."""
+    own, rooms = Path(name.lstrip("/")), []
+    for folder in (root / mount / group for group in (own, *own.parents)):
+        try:
+            room = int((folder / limit).read_text()) - int((folder / use).read_text())
+        except (OSError, ValueError):  # no such group, or its limit is "max"
+            continue
+        stat = folder / "memory.stat"
+        words = stat.read_text().split() if stat.is_file() else []
+        rooms.append(
+            room + (int(words[words.index(cache) + 1]) if cache in words else 0)
+        )
+    return rooms
