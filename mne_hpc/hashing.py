@@ -26,13 +26,17 @@ def digest(*parts: str | np.ndarray) -> str:
 
 def file_digest(path: str | Path) -> str:
     """Give the SHA-256 of a file, reading it again only when it has changed."""
+    return _read_digest(os.path.realpath(path), file_state(path))
+
+
+def file_state(path: str | Path) -> tuple[int, ...]:
+    """Give numbers that change when a file does."""
     stat = os.stat(path)
-    stamp = (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-    return _read_digest(os.path.realpath(path), stamp)
+    return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
 @lru_cache(maxsize=2**16)
-def _read_digest(path: str, stamp: tuple[int, ...]) -> str:
+def _read_digest(path: str, state: tuple[int, ...]) -> str:
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

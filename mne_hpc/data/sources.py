@@ -2,8 +2,18 @@
 
 import os
 import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
+
+import av
+from av.container import InputContainer
+from av.stream import Disposition
+from PIL import Image
+
+from ..hashing import file_state
 
 PICTURE_SUFFIXES = {
     *(".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".tif", ".tiff"),
@@ -11,8 +21,15 @@ PICTURE_SUFFIXES = {
 }
 VIDEO_SUFFIXES = {
     *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv"),
-    *(".mpg", ".mpeg", ".flv", ".ogv", ".ts", ".gif"),
+    *(".mpg", ".mpeg", ".flv", ".ogv", ".ts", ".gif", ".apng"),
+    *(".mts", ".m2ts", ".vob", ".m2v", ".h264", ".hevc", ".mjpeg", ".mjpg"),
 }
+# The further frames of other formats are pages, layers or previews.
+_ANIMATED_FORMATS = ("GIF", "PNG", "WEBP", "AVIF", "FLI")
+# Cover art, previews, and the tiles of a HEIC photograph.
+_NOT_A_FILM = (
+    Disposition.attached_pic | Disposition.timed_thumbnails | Disposition.dependent
+)
 _URL = re.compile(r"\s*[a-z][a-z0-9+.-]+:/|www\.", re.IGNORECASE)
 
 
@@ -32,10 +49,82 @@ def local_file(stimulus: Any) -> Path:
 
 
 def is_picture(stimulus: Any) -> bool:
-    """Tell from its name whether a stimulus is a still picture."""
-    return os.path.splitext(str(stimulus))[1].lower() in PICTURE_SUFFIXES
+    """Tell a still picture by its contents, or by its suffix if it names no file."""
+    path = os.path.expanduser(str(stimulus))
+    if not os.path.isfile(path):
+        return _suffix(path) in PICTURE_SUFFIXES
+    return _inspect_picture(path, file_state(path))[1]
 
 
 def is_video(stimulus: Any) -> bool:
-    """Tell from its name whether a stimulus is a video of a common format."""
-    return os.path.splitext(str(stimulus))[1].lower() in VIDEO_SUFFIXES
+    """Tell a video or an animation by its contents, or else by its suffix."""
+    path = os.path.expanduser(str(stimulus))
+    if is_picture(path):
+        return False
+    return _suffix(path) in VIDEO_SUFFIXES or (
+        os.path.isfile(path) and _holds_video(path, file_state(path))
+    )
+
+
+def picture_format(path: str | Path) -> str | None:
+    """Give Pillow's name for the format of a picture or an animation, or None."""
+    return _inspect_picture(os.fspath(path), file_state(path))[0]
+
+
+@contextmanager
+def open_container(path: str | Path) -> Iterator[InputContainer]:
+    """Open a local file with FFmpeg, whatever the encoding of its metadata."""
+    # A playlist posing as a video must not reach the network.
+    options = {"protocol_whitelist": "file"}
+    name = os.path.abspath(path)
+    with (
+        open(name, "rb") as named,
+        open(named.fileno(), "rb", closefd=False) as nameless,
+    ):
+        # FFmpeg would believe a picture's suffix rather than an MPEG's contents.
+        source = nameless if _suffix(name) in PICTURE_SUFFIXES else name
+        with av.open(source, "r", options=options, metadata_errors="replace") as file:
+            yield file
+
+
+def video_streams(container: InputContainer) -> list[av.VideoStream]:
+    """List the streams of a file that are moving pictures and can be decoded."""
+    return [
+        stream
+        for stream in container.streams.video
+        if stream.codec_context is not None
+        and not stream.disposition & _NOT_A_FILM
+        and container.format.name != "tty"  # FFmpeg would scroll a text file
+    ]
+
+
+def _suffix(path: str) -> str:
+    return os.path.splitext(path)[1].lower()
+
+
+@lru_cache(maxsize=2**16)
+def _inspect_picture(path: str, state: tuple[int, ...]) -> tuple[str | None, bool]:
+    """Give a file's format as a picture, and whether it is still."""
+    try:
+        with Image.open(path) as file:
+            # Pillow knows MPEG's header, and Motion JPEG starts as a photograph does.
+            if file.format == "MPEG" or _suffix(path) in (".mjpeg", ".mjpg"):
+                return None, False
+            if file.format in _ANIMATED_FORMATS:
+                return file.format, not getattr(file, "is_animated", False)
+            return file.format, True
+    except Image.DecompressionBombError:
+        return None, True
+    except Exception:  # No picture, or a damaged one: reading it will say so.
+        return None, False
+
+
+@lru_cache(maxsize=2**16)
+def _holds_video(path: str, state: tuple[int, ...]) -> bool:
+    if picture_format(path):
+        return True
+    try:
+        with open_container(path) as container:
+            return bool(video_streams(container))
+    except (av.FFmpegError, OSError):
+        return False

@@ -9,7 +9,7 @@ import numpy as np
 
 from .cache import MaskCache
 from .frame_functions import FrameFunction
-from .frames import ROUNDING, check_times, too_short
+from .frames import ROUNDING, check_times
 from .low_level import LOW_LEVEL, Track, record_track
 from .people_features import PeopleSampler
 from .playback import Viewer, play
@@ -48,8 +48,6 @@ class Measurer:
         A file that does not span the seconds in ``required`` is an error.
         """
         end = check_times(path, required)
-        if required.max() + ROUNDING >= end:
-            raise too_short(path, end, required.max())
         inside = times + ROUNDING < end
         found, features = self._measure(path, times[inside], end), {}
         for name in self.names:
@@ -81,8 +79,6 @@ class Measurer:
             play(path, viewers)
         if recorder is not None:
             track = Track(recorder.table)
-            if times.max() + ROUNDING >= track.ends[-1]:  # the timestamps promised more
-                raise too_short(path, track.ends[-1], times.max())
             found |= track.sample(times, np.minimum(times + 1 / self.fps, end))
         if people is not None:
             found |= people.sample(track)

@@ -9,7 +9,8 @@ from typing import Protocol
 import numpy as np
 
 from ..progress import progress
-from .frames import PendingTimes, ShownFrame, check_times, open_frames, too_short
+from .display import ShownFrame
+from .frames import PendingTimes, check_times, open_frames
 
 
 class Viewer(Protocol):
@@ -69,12 +70,10 @@ def play(path: Path, viewers: Sequence[Viewer]) -> None:
         # The next frame is decoded while the viewers work on this one.
         coming = decoder.submit(next, frames, None)
         while (frame := coming.result()) is not None:
-            coming, end = decoder.submit(next, frames, None), frame.end
+            coming = decoder.submit(next, frames, None)
             for viewer in viewers:
                 if viewer.until is not None:
                     viewer.see(frame)
             if all(viewer.until is None for viewer in viewers):
                 return
             bar.update(min(int(frame.start), total) - bar.n)
-    if any(viewer.pending for viewer in viewers if isinstance(viewer, Request)):
-        raise too_short(path, end, times.max())
