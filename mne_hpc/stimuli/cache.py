@@ -1,9 +1,11 @@
 """A disk cache of masks and features that processes can share."""
 
 import hashlib
+import io
 import json
+import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +14,75 @@ from filelock import FileLock
 
 from ..files import atomic_path, cache_root
 from ..hashing import file_digest
-from .frames import ShownFrame
+from .display import ShownFrame
 from .playback import Request, play
 
 # Raise it when a change to the code alters what is stored for a frame and settings.
-_VERSION = 1
+_VERSION = 2
+_unwritable: set[Path] = set()
+
+
+class Store:
+    """The arrays made with one set of settings, kept as far as the disk allows.
+
+    Parameters
+    ----------
+    root : path-like | None
+        Default: ``MNE_HPC_CACHE_DIR``, or else the user's cache folder.
+    kind : str
+        What the arrays are.
+    settings : object
+        Everything besides the stimulus that decides them, fit for JSON.
+    """
+
+    def __init__(self, root: str | Path | None, kind: str, settings: Any) -> None:
+        key = json.dumps([_VERSION, settings], sort_keys=True).encode()
+        self.root = cache_root(root)
+        self.folder = self.root / kind / hashlib.sha256(key).hexdigest()[:32]
+
+    def folder_of(self, path: Path) -> Path:
+        """Name the folder for the entries of a video or picture."""
+        return self.folder / file_digest(path)[:32]
+
+    @contextmanager
+    def lock(self, folder: Path) -> Iterator[None]:
+        """Make a folder and hold its lock, or go on without."""
+        with ExitStack() as stack:
+            # Entries are written atomically, so the lock only spares double work.
+            with self._tolerate_failure():
+                folder.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(FileLock(folder / "lock"))
+            yield
+
+    def read(self, file: Path) -> np.ndarray | None:
+        """Read a stored array, or give None if it has to be made anew."""
+        try:
+            with file.open("rb") as stream:
+                return np.load(stream)["values"]
+        except Exception:  # Absent, or damaged in any way: the zip has a CRC.
+            return None
+
+    def write(self, file: Path, values: np.ndarray) -> None:
+        """Store an array, if that can be done, so that no reader sees half of it."""
+        packed = io.BytesIO()
+        np.savez_compressed(packed, values=values)
+        with self._tolerate_failure(), atomic_path(file) as temporary:
+            temporary.write_bytes(packed.getvalue())
+
+    @contextmanager
+    def _tolerate_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, NotImplementedError) as error:  # the latter: no flock
+            if self.root not in _unwritable:
+                _unwritable.add(self.root)
+                warnings.warn(
+                    f"Cannot write to the cache in {self.root} ({error}). The results "
+                    "are the same, but will be computed again. Set MNE_HPC_CACHE_DIR "
+                    "or cache_dir to a writable folder with free space.",
+                    RuntimeWarning,
+                    stacklevel=1,
+                )
 
 
 class MaskCache:
@@ -35,7 +101,7 @@ class MaskCache:
     """
 
     def __init__(self, folder: str | Path | None, settings: dict[str, Any]) -> None:
-        self.folder = cache_folder(folder, "masks", settings)
+        self.store = Store(folder, "masks", settings)
 
     def masks(
         self,
@@ -75,11 +141,11 @@ class MaskCache:
 
         Stored masks come at once, and the others when the request is played.
         """
-        folder = self.folder / file_digest(path)[:32]
+        folder = self.store.folder_of(path)
         files = [folder / f"{time:.6f}.npz" for time in times]
         missing = []
         for index, file in enumerate(files):
-            if (mask := read_entry(file, "mask")) is None:
+            if (mask := self.store.read(file)) is None:
                 missing.append(index)
             else:
                 receive(index, mask)
@@ -87,48 +153,20 @@ class MaskCache:
         def serve(served: list[int], frame: ShownFrame) -> None:
             mask = self._mask_of(frame.rgb(), segment)
             for index in (missing[position] for position in served):
-                write_entry(files[index], "mask", mask)
+                self.store.write(files[index], mask)
                 receive(index, mask)
 
         # Whoever waited here finds the frames of the process that went before.
-        with lock(folder) if missing else nullcontext():
+        with self.store.lock(folder) if missing else nullcontext():
             yield Request(times[missing], serve)
 
     def _mask_of(
         self, frame: np.ndarray, segment: Callable[[np.ndarray], np.ndarray]
     ) -> np.ndarray:
         digest = hashlib.sha256(repr(frame.shape).encode() + frame.tobytes())
-        file = self.folder / f"{digest.hexdigest()[:32]}.npz"
-        mask = read_entry(file, "mask")
+        file = self.store.folder / f"{digest.hexdigest()[:32]}.npz"
+        mask = self.store.read(file)
         if mask is None:
             mask = segment(frame)
-            write_entry(file, "mask", mask)
+            self.store.write(file, mask)
         return mask
-
-
-def cache_folder(root: str | Path | None, kind: str, settings: Any) -> Path:
-    """Name the folder for entries that were made with these settings."""
-    key = json.dumps([_VERSION, settings], sort_keys=True).encode()
-    return cache_root(root) / kind / hashlib.sha256(key).hexdigest()[:32]
-
-
-def lock(folder: Path) -> FileLock:
-    """Make a folder, and give the lock that those who write to it hold."""
-    folder.mkdir(parents=True, exist_ok=True)
-    return FileLock(folder / "lock")
-
-
-def read_entry(file: Path, name: str) -> np.ndarray | None:
-    """Read a stored array, or give None if it has to be made anew."""
-    try:
-        with file.open("rb") as stream:
-            return np.load(stream)[name]
-    except Exception:  # Absent, or damaged in any way: the zip has a CRC.
-        return None
-
-
-def write_entry(file: Path, name: str, values: np.ndarray) -> None:
-    """Store an array so that no reader sees half of it."""
-    arrays: dict[str, Any] = {name: values}
-    with atomic_path(file) as temporary:
-        np.savez_compressed(temporary, **arrays)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..hashing import file_digest
-from .cache import cache_folder, lock, read_entry, write_entry
-from .frames import ROUNDING, ShownFrame
+from .cache import Store
+from .display import ShownFrame
+from .frames import ROUNDING
 from .playback import Request
 
 
@@ -38,9 +38,9 @@ class FrameFunction:
         self.name = name or own_name.strip("<>")
         own = getattr(function, "fingerprint", None)
         fingerprint = own() if own else name
-        self._folder = None
+        self._store = None
         if fingerprint is not None:
-            self._folder = cache_folder(cache_dir, "functions", fingerprint)
+            self._store = Store(cache_dir, "functions", fingerprint)
         self._width: int | None = None
 
     @contextmanager
@@ -48,9 +48,10 @@ class FrameFunction:
         self, path: Path, times: np.ndarray, results: dict[str, np.ndarray]
     ) -> Iterator[Request]:
         """Give a request to play, then put (n_times, n_values) in ``results``."""
-        file = self._folder and self._folder / file_digest(path)[:32] / "values.npz"
+        store = self._store
+        file = store.folder_of(path) / "values.npz" if store else None
         # A row holds a frame's start and end, and then its numbers.
-        table = read_entry(file, "table") if file else None
+        table = store.read(file) if store and file else None
         missing, rows = times, []
         if table is not None:
             self._check_width(table.shape[1] - 2)
@@ -64,10 +65,9 @@ class FrameFunction:
         finally:  # An interrupted run keeps what it has done.
             if rows:
                 table = _join(table, np.array(rows))
-                if file:
-                    with lock(file.parent):
-                        stored = read_entry(file, "table")
-                        write_entry(file, "table", _join(stored, table))
+                if store and file:
+                    with store.lock(file.parent):
+                        store.write(file, _join(store.read(file), table))
         assert table is not None
         results[self.name] = table[_find(table, times), 2:]
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ..hashing import file_digest
-from .cache import cache_folder, lock, read_entry, write_entry
-from .frames import ROUNDING, ShownFrame
+from .cache import Store
+from .display import ShownFrame
+from .frames import ROUNDING
 
 LOW_LEVEL = ("luminance", "contrast", "motion", "cuts")
 LONGEST_STEP = 0.25  # seconds; a frame that stays longer is a standstill
@@ -103,14 +103,14 @@ class TrackRecorder:
 @contextmanager
 def record_track(path: Path, cache_dir: str | Path | None) -> Iterator[TrackRecorder]:
     """Give a recorder to play the file to, and store what it has measured."""
-    folder = cache_folder(cache_dir, "features", {"thumbnail": _THUMBNAIL})
-    file = folder / file_digest(path)[:32] / "track.npz"
-    if (table := read_entry(file, "table")) is None:
-        with lock(file.parent):
+    store = Store(cache_dir, "features", {"thumbnail": _THUMBNAIL})
+    file = store.folder_of(path) / "track.npz"
+    if (table := store.read(file)) is None:
+        with store.lock(file.parent):
             # Whoever waited here finds the table of the process that went before.
-            if (table := read_entry(file, "table")) is None:
+            if (table := store.read(file)) is None:
                 recorder = TrackRecorder()
                 yield recorder
-                write_entry(file, "table", recorder.table)
+                store.write(file, recorder.table)
                 return
     yield TrackRecorder(table)
