@@ -1,34 +1,46 @@
 """Predictions over the stimulus, as a video or a GIF."""
 
+from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
+from itertools import groupby, repeat
 from pathlib import Path
 
 import av
 import numpy as np
-from PIL import Image
+from av.video.reformatter import VideoReformatter
+from PIL import GifImagePlugin, Image
 
 from ..data.windows import Windows
 from ..files import atomic_path
-from .masks import OVERLAY, stimulus_frames, true_masks
+from ..stimuli.frames import iter_frames, read_frames
+from ..stimuli.schedule import frames_on_screen
+from .masks import OVERLAY, true_masks
 
 _WIDTH = 384
 
 
 def save_movie(
-    path: str | Path, windows: Windows, predicted: np.ndarray, epoch: int = 0
+    path: str | Path,
+    windows: Windows,
+    predicted: np.ndarray,
+    epoch: int = 0,
+    overwrite: bool = False,
 ) -> Path:
     """Write an epoch's frames, with the target on the left and the prediction right.
 
     Parameters
     ----------
     path : path-like
-        A ``.gif`` or an ``.mp4`` file. One that exists is replaced.
+        A ``.gif`` or an ``.mp4`` file.
     windows : Windows
         With masks, from the pipeline's first steps.
     predicted : ndarray, shape (n_epochs, n_windows, height, width)
         Probabilities.
     epoch : int
-        Which epoch to show. It plays in real time, a frame a window.
+        Which epoch to show. It plays in real time, a frame a window. Windows after
+        the video's end are black.
+    overwrite : bool
+        Whether to replace a file that exists.
 
     Returns
     -------
@@ -38,40 +50,81 @@ def save_movie(
     path = Path(path).expanduser()
     if path.suffix.lower() not in (".gif", ".mp4"):
         raise ValueError(f"The movie must be a .gif or an .mp4 file, got {path.name}.")
-    frames = stimulus_frames(windows, epoch, range(windows.shape[1]))
+    if path.exists() and not overwrite:
+        raise FileExistsError(f"{path} exists. Use overwrite=True to replace it.")
+    if not isinstance(windows, Windows):
+        raise TypeError("To draw the frames, give Windows, which name the stimuli.")
     truth = true_masks(windows, predicted)[epoch]
-    size = (
-        _WIDTH,
-        2 * max(1, round(_WIDTH / 2 * frames[0].shape[0] / frames[0].shape[1])),
+    shown = frames_on_screen(windows[epoch])[0]
+    first = next(filter(None, shown), None)
+    height, width = (read_frames(*first) if first else truth).shape[1:3]
+    size = (_WIDTH, 2 * max(1, round(_WIDTH / 2 * height / width)))
+    pictures = (
+        _side_by_side(frame, masks, size)
+        for frame, *masks in zip(
+            _shrunk_frames(shown, size), truth, predicted[epoch], strict=True
+        )
     )
-    pictures = [
-        np.hstack([_overlay(frame, mask, size) for mask in masks])
-        for frame, *masks in zip(frames, truth, predicted[epoch], strict=True)
-    ]
+    write = _write_gif if path.suffix.lower() == ".gif" else _write_mp4
     with atomic_path(path) as temporary:
-        if path.suffix.lower() == ".gif":
-            first, *rest = map(Image.fromarray, pictures)
-            milliseconds = round(1000 * windows.window)
-            first.save(
-                temporary,
-                save_all=True,
-                append_images=rest,
-                duration=milliseconds,
-                loop=0,
-            )
-        else:
-            with av.open(str(temporary), "w") as container:
-                rate = 1 / Fraction(windows.window).limit_denominator(1000)
-                stream = container.add_stream("libx264", rate)
-                stream.height, stream.width = pictures[0].shape[:2]
-                for picture in pictures:
-                    container.mux(stream.encode(av.VideoFrame.from_ndarray(picture)))
-                container.mux(stream.encode())
+        write(temporary, pictures, windows.window)
     return path
 
 
-def _overlay(frame: np.ndarray, mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    picture = Image.fromarray(frame).resize(size)
-    opacity = Image.fromarray((190 * mask).astype(np.uint8)).resize(size)
-    picture.paste(tuple(round(255 * part) for part in OVERLAY), mask=opacity)
-    return np.array(picture)
+def _shrunk_frames(
+    shown: Sequence[tuple[Path, float] | None], size: tuple[int, int]
+) -> Iterator[Image.Image | None]:
+    """Yield each window's frame, decoding a video once and keeping none of it."""
+    for path, group in groupby(shown, lambda entry: entry[0] if entry else None):
+        entries = list(group)
+        if path is None:
+            yield from repeat(None, len(entries))
+            continue
+        times = np.array([entry[1] for entry in entries if entry])
+        for served, frame in iter_frames(path, times):
+            yield from repeat(Image.fromarray(frame).resize(size), len(served))
+
+
+def _side_by_side(
+    frame: Image.Image | None, masks: list[np.ndarray], size: tuple[int, int]
+) -> Image.Image:
+    picture = Image.new("RGB", (len(masks) * size[0], size[1]))
+    if frame is not None:
+        colour = tuple(round(255 * part) for part in OVERLAY)
+        for column, mask in enumerate(masks):
+            opacity = Image.fromarray((190 * mask).astype(np.uint8)).resize(size)
+            picture.paste(frame, (column * size[0], 0))
+            picture.paste(colour, (column * size[0], 0), opacity)
+    return picture
+
+
+def _write_gif(path: Path, pictures: Iterable[Image.Image], step: float) -> None:
+    # Image.save would collect all the frames first.
+    with path.open("wb") as file:
+        for index, picture in enumerate(pictures):
+            frame = picture.quantize()
+            if not index:
+                file.writelines(GifImagePlugin.getheader(frame, info={"loop": 0})[0])
+            # Delays are whole hundredths of a second: their rounding must not add up.
+            delay = 10 * (round(100 * step * (index + 1)) - round(100 * step * index))
+            file.writelines(
+                GifImagePlugin.getdata(frame, duration=delay, include_color_table=True)
+            )
+        file.write(b";")
+
+
+def _write_mp4(path: Path, pictures: Iterable[Image.Image], step: float) -> None:
+    # No threads, in the encoder or the scaler: a forked process would wait for them.
+    scaler = VideoReformatter()
+    with av.open(str(path), "w") as container:
+        rate = 1 / Fraction(step).limit_denominator(1000)
+        stream = container.add_stream("libx264", rate)
+        stream.codec_context.thread_count = 1
+        for index, picture in enumerate(pictures):
+            if not index:
+                stream.width, stream.height = picture.size
+            frame = av.VideoFrame.from_image(picture)
+            container.mux(
+                stream.encode(scaler.reformat(frame, format="yuv420p", threads=1))
+            )
+        container.mux(stream.encode())

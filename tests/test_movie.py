@@ -1,0 +1,69 @@
+import tracemalloc
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from mne_hpc import WindowEpocher, datasets, viz
+from mne_hpc.stimuli import read_frames, video_duration
+from mne_hpc.viz.movie import _shrunk_frames, _side_by_side
+
+
+def watching(stimulus, n_windows, window=0.125):
+    """Give windows of a stimulus with empty masks, and the masks."""
+    masks = np.zeros((1, n_windows, 4, 4), np.float32)
+    epochs, _ = datasets.simulate_viewer(masks, sfreq=64, n_eeg=2, random_state=0)
+    windows = replace(
+        WindowEpocher().transform(epochs),
+        window=window,
+        metadata=epochs.metadata.assign(stimulus=[stimulus]),
+        mask_bank=masks[0],
+        mask_index=np.arange(n_windows)[None],
+    )
+    return windows, masks
+
+
+@pytest.mark.parametrize("suffix", ["gif", "mp4"])
+def test_plays_in_real_time(tmp_path, write_video, suffix):
+    greys = np.arange(20) * 12
+    video = write_video(tmp_path / "a.mp4", greys, rate=4)
+    movie = viz.save_movie(tmp_path / f"b.{suffix}", *watching(str(video), 40))
+    assert video_duration(movie) == pytest.approx(5)
+    found = read_frames(movie, (np.arange(40) + 0.5) / 8).mean((1, 2, 3))
+    assert found == pytest.approx(greys.repeat(2), abs=4)
+
+
+def test_pictures_and_overwriting(tmp_path):
+    for grey in 40, 200:
+        Image.new("L", (grey, 50), grey).save(tmp_path / f"{grey}.png")
+    shown = watching([str(tmp_path / f"{grey}.png") for grey in (40, 40, 200)], 3)
+    path = tmp_path / "a.gif"
+    path.write_text("mine")
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        viz.save_movie(path, *shown)
+    assert path.read_text() == "mine"
+    viz.save_movie(path, *shown, overwrite=True)
+    assert read_frames(path, [0, 0.2, 0.3]).mean((1, 2, 3)).tolist() == [40, 40, 200]
+
+
+def test_padding_is_black(tmp_path, write_video):
+    shown = [(write_video(tmp_path / "a.mp4", [200]), 0.0), None, None]
+    pictures = [
+        _side_by_side(frame, [np.ones((4, 4))] * 2, (8, 8))
+        for frame in _shrunk_frames(shown, (8, 8))
+    ]
+    assert [np.any(picture) for picture in pictures] == [True, False, False]
+
+
+@pytest.mark.parametrize("suffix", ["gif", "mp4"])
+def test_memory_does_not_grow_with_the_frames(tmp_path, write_video, suffix):
+    frames = [np.full((180, 640, 3), grey, np.uint8) for grey in range(100)]
+    shown = watching(str(write_video(tmp_path / "a.mp4", frames, rate=8)), 100)
+    tracemalloc.start()
+    try:
+        viz.save_movie(tmp_path / f"b.{suffix}", *shown)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 20 * frames[0].nbytes
