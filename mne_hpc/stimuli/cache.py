@@ -1,6 +1,5 @@
 """A disk cache of masks and features that processes can share."""
 
-import hashlib
 import io
 import json
 import warnings
@@ -13,7 +12,7 @@ import numpy as np
 from filelock import FileLock
 
 from ..files import atomic_path, cache_root
-from ..hashing import file_digest
+from ..hashing import digest, file_digest
 from .display import ShownFrame
 from .playback import Request, play
 
@@ -36,9 +35,9 @@ class Store:
     """
 
     def __init__(self, root: str | Path | None, kind: str, settings: Any) -> None:
-        key = json.dumps([_VERSION, settings], sort_keys=True).encode()
+        key = json.dumps([_VERSION, settings], sort_keys=True)
         self.root = cache_root(root)
-        self.folder = self.root / kind / hashlib.sha256(key).hexdigest()[:32]
+        self.folder = self.root / kind / digest(key)[:32]
 
     def folder_of(self, path: Path) -> Path:
         """Name the folder for the entries of a video or picture."""
@@ -163,8 +162,7 @@ class MaskCache:
     def _mask_of(
         self, frame: np.ndarray, segment: Callable[[np.ndarray], np.ndarray]
     ) -> np.ndarray:
-        digest = hashlib.sha256(repr(frame.shape).encode() + frame.tobytes())
-        file = self.store.folder / f"{digest.hexdigest()[:32]}.npz"
+        file = self.store.folder / f"{digest(repr(frame.shape), frame)[:32]}.npz"
         mask = self.store.read(file)
         if mask is None:
             mask = segment(frame)

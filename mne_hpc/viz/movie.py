@@ -11,7 +11,7 @@ from av.video.reformatter import VideoReformatter
 from PIL import GifImagePlugin, Image
 
 from ..data.windows import Windows
-from ..files import atomic_path
+from ..files import atomic_path, check_overwrite
 from ..stimuli.frames import iter_frames, read_frames
 from ..stimuli.schedule import frames_on_screen
 from .masks import OVERLAY, true_masks
@@ -47,11 +47,9 @@ def save_movie(
     Path
         The file.
     """
-    path = Path(path).expanduser()
+    path = check_overwrite(path, overwrite)
     if path.suffix.lower() not in (".gif", ".mp4"):
         raise ValueError(f"The movie must be a .gif or an .mp4 file, got {path.name}.")
-    if path.exists() and not overwrite:
-        raise FileExistsError(f"{path} exists. Use overwrite=True to replace it.")
     if not isinstance(windows, Windows):
         raise TypeError("To draw the frames, give Windows, which name the stimuli.")
     truth = true_masks(windows, predicted)[epoch]

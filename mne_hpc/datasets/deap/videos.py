@@ -49,6 +49,8 @@ def match_videos(
     rows, starts = [], None
     for video, file in sorted(files.items()):
         path, length = local_file(file), video_duration(file)
+        if length == float("inf"):
+            raise ValueError(f"{path} is a still picture, and not a video.")
         if video in offsets:
             onset = float(offsets[video])
         elif length <= TRIAL_SECONDS + _EXCERPT_SLACK:
