@@ -1,0 +1,1 @@
+"""The closed-form test of whether the signals follow the target."""

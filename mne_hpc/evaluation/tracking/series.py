@@ -1,0 +1,82 @@
+"""Targets and confounds as series that the signals may follow."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...data.windows import Windows
+from ...linear.clock import rebin
+from ...linear.regression import leading_axes
+from ...linear.views import MaskView
+
+_MOST_COMPONENTS = 6
+
+
+class Series(NamedTuple):
+    """Named numbers, (n_epochs, n_frames, n_series) at ``fps``; NaN where unknown."""
+
+    values: np.ndarray
+    fps: float
+    names: list[str]
+
+    def take(self, rows: np.ndarray) -> "Series":
+        """Select epochs."""
+        return self._replace(values=self.values[rows])
+
+    def at(self, rate: float, count: int) -> np.ndarray:
+        """Average them over so many bins."""
+        return rebin(self.values, self.fps, rate, count)
+
+
+def describe_masks(windows: Windows) -> Series:
+    """Give the share of the frame that people cover, and how they are laid out."""
+    assert windows.mask_bank is not None
+    view = MaskView.fit(windows)
+    axes = view.axes[: _MOST_COMPONENTS - 1]
+    # Without their means, the patterns say nothing that the cover does.
+    patterns = axes - axes.mean((1, 2), keepdims=True)
+    cover = windows.mask_bank.mean((1, 2))
+    layout = np.tensordot(windows.mask_bank, patterns, ((1, 2), (1, 2)))
+    values = np.column_stack([cover, layout])[windows.mask_index].astype(float)
+    values[windows.marked] = np.nan  # perhaps after the video's end
+    names = ["cover", *(f"layout {k + 1}" for k in range(len(axes)))]
+    return Series(values, 1 / windows.window, names)
+
+
+def describe_target(windows: Windows) -> Series:
+    """Give the masks as a few numbers, or else the features."""
+    if windows.mask_bank is not None:
+        return describe_masks(windows)
+    assert windows.features is not None and windows.fps is not None
+    count = windows.features.shape[2]
+    names = windows.feature_names or [f"feature {k}" for k in range(count)]
+    return Series(windows.features, windows.fps, names)
+
+
+def standardise(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give standard scores and the spreads. What is constant becomes zero."""
+    known = np.ma.masked_invalid(values.reshape(-1, values.shape[-1]).astype(float))
+    mean, spread = known.mean(0).filled(0), known.std(0).filled(0)
+    spread = np.where(spread > 1e-6 * abs(mean) + 1e-30, spread, np.inf)
+    return (values - mean) / spread, spread
+
+
+def with_changes(series: Series, squares: bool = False) -> Series:
+    """Standardise, and add each series' absolute change, to which brains respond too."""
+    levels = standardise(series.values)[0]
+    changes = abs(np.diff(levels, axis=1, prepend=levels[:, :1]))
+    changes[np.isfinite(levels) & np.isnan(changes)] = 0
+    parts = [levels, changes, *([levels**2, changes**2] if squares else [])]
+    return series._replace(values=standardise(np.concatenate(parts, -1))[0])
+
+
+def principal(series: Series) -> Series:
+    """Replace many series by their leading components, which bounds the cost."""
+    if len(series.names) <= _MOST_COMPONENTS:
+        return series
+    values = standardise(series.values)[0]
+    flat = np.nan_to_num(values.reshape(-1, values.shape[-1]))
+    components = np.nan_to_num(values) @ leading_axes(flat.T @ flat, _MOST_COMPONENTS).T
+    components[np.isnan(values).all(-1)] = np.nan
+    names = [f"component {k + 1}" for k in range(_MOST_COMPONENTS)]
+    return Series(components, series.fps, names)
