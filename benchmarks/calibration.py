@@ -1,86 +1,81 @@
-"""How often evaluate() finds an effect, in simulations with none and with one.
+"""How often the test of ``evaluate`` finds an effect where there is none.
 
-Every second simulation drifts: the signals follow a trend over each trial, and people
-appear more often towards its end, so that time alone links the two. Half of those also
-lose epochs at random.
+The plain test gets signals that ignore the film. The test beyond the confounds gets
+strong responses to two confounds that go with the target. Half of the studies drift:
+signals and target both follow a trend over each film, so that time alone links them.
 """
 
 import argparse
+from itertools import product
 
 import mne
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 from scipy.stats import binomtest
+from studies import FPS, film_features, viewers
 
-from mne_hpc import HybridPredictiveCoder, RidgeDecoder, datasets, evaluate
+from mne_hpc import HybridPredictiveCoder, evaluate
+from mne_hpc.data.reading import read_training_data
+from mne_hpc.data.splits import find_groups
+from mne_hpc.evaluation.tracking.procedure import track
+from mne_hpc.evaluation.tracking.series import Series
 
-ESTIMATORS = {"ridge": RidgeDecoder, "hpc": HybridPredictiveCoder}
-
-
-def with_gaps(
-    epochs: mne.Epochs, masks: np.ndarray, seed: int
-) -> tuple[mne.Epochs, np.ndarray]:
-    """Cut each trial into four epochs, and drop a tenth of them."""
-    data = np.concatenate(np.split(epochs.get_data(), 4, -1))
-    tables = [epochs.metadata.assign(stimulus_onset=4 * k) for k in range(4)]
-    cut = mne.EpochsArray(
-        data, epochs.info, metadata=pd.concat(tables, ignore_index=True)
-    )
-    kept = np.random.default_rng([seed, 2]).random(len(cut)) > 0.1
-    return cut[kept], np.concatenate(np.split(masks, 4, 1))[kept]
+DESIGNS = {"one film": (1, 120), "4 videos": (4, 30), "15 videos": (15, 8)}
 
 
-def trial(estimator: str, strength: float, seed: int) -> dict[str, bool]:
-    """Evaluate one simulated experiment: 2 subjects, 12 videos of 16 s."""
+def trial(design: str, test: str, seed: int, network: bool) -> dict[str, object]:
+    """Test one study of three viewers."""
     mne.set_log_level("warning")
-    drift = seed % 2
-    masks = datasets.simulate_masks(12, 16, (4, 6), seed)
-    if drift:
-        shown = np.random.default_rng([seed, 1]).random((12, 16)) < np.linspace(
-            0, 1, 16
+    rng, drift = np.random.default_rng([seed, len(design), len(test)]), seed % 2
+    features = film_features(rng, *DESIGNS[design])
+    features[..., 0] += 3 * drift * np.linspace(0, 1, features.shape[1]) ** 2
+    amplitudes = (0, 0, 0) if test == "plain" else (0, 4, 4)
+    epochs, y = viewers(rng, features, amplitudes, drift=drift)
+    row = {"test": test, "design": design, "drift": bool(drift)}
+    if network:
+        result = evaluate(
+            HybridPredictiveCoder(),
+            epochs,
+            y[..., :1],
+            confounds=y[..., 1:] if test == "beyond" else None,
+            cv=2,
+            contributions=False,
+            random_state=seed,
         )
-        masks &= shown[..., None, None]
-    data = datasets.simulate_viewer(
-        masks,
-        2,
-        strength,
-        sfreq=32,
-        n_eeg=4,
-        drift=2 * drift,
-        random_state=seed + 10**6,
-    )
-    if seed % 4 == 3:
-        data = with_gaps(*data, seed)
-    result = evaluate(
-        ESTIMATORS[estimator](), *data, contributions=False, random_state=seed
-    )
-    found = {"drift": bool(drift)}
-    for task, row in result.verdicts.iterrows():
-        found |= {
-            f"{task} p <= 0.05": row.p_value <= 0.05,
-            f"{task} verdict": row.helps,
-        }
-    return found
+        verdicts = result.verdicts.loc["decoding"]
+        return row | {"found": verdicts["helps"], "gain": verdicts["low"] > 0}
+    # The p-values do not depend on the estimator, so none is fitted.
+    windows = read_training_data(epochs, y[..., :1])
+    confounds = Series(y[..., 1:], FPS, ["1", "2"]) if test == "beyond" else None
+    found = track(windows, find_groups(windows.identities), confounds, 999, seed, False)
+    return row | {"found": found.p_value(test) <= 0.05}
+
+
+def rate(hits: pd.Series) -> str:
+    """Give a rate with its exact 95% interval."""
+    low, high = binomtest(int(hits.sum()), len(hits)).proportion_ci()
+    return f"{hits.sum()}/{len(hits)} = {hits.mean():.1%} [{low:.1%}, {high:.1%}]"
 
 
 def main() -> None:
-    """Print each rate with its exact 95% interval."""
+    """Print the rates."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("estimator", choices=ESTIMATORS)
-    parser.add_argument("count", type=int, help="number of simulations")
-    parser.add_argument("--strength", type=float, default=0.0)
+    parser.add_argument("count", type=int, help="studies for each test")
+    parser.add_argument("--network", action="store_true", help="count its verdicts")
     parser.add_argument("--jobs", type=int, default=-1)
     args = parser.parse_args()
-    rows = Parallel(args.jobs)(
-        delayed(trial)(args.estimator, args.strength, seed)
-        for seed in range(args.count)
+    designs = list(DESIGNS)
+    cases = product(["plain", "beyond"], range(args.count))
+    table = pd.DataFrame(
+        Parallel(args.jobs)(
+            delayed(trial)(designs[seed // 2 % 3], test, seed, args.network)
+            for test, seed in cases
+        )
     )
-    print(f"{args.estimator}, strength {args.strength:g}")
-    for drift, table in pd.DataFrame(rows).groupby("drift"):
-        for name, hits in table.drop(columns="drift").sum().items():
-            low, high = binomtest(int(hits), len(table)).proportion_ci()
-            print(f"  {drift=!s:6}{name:24}{hits}/{len(table)} [{low:.1%}, {high:.1%}]")
+    counted = table.columns.intersection(["found", "gain"])
+    for by in (["test", "design"], ["test", "drift"], ["test"]):
+        print(table.groupby(by, sort=False)[counted].agg(rate).to_string(), end="\n\n")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from joblib import parallel_config
+from mne_hpc.evaluation.permutation import Exchange, combine, family_p_values
 from sklearn.model_selection import GroupKFold, KFold, LeaveOneGroupOut
 from sklearn.pipeline import make_pipeline
 
@@ -16,7 +17,6 @@ from mne_hpc import (
 )
 from mne_hpc.data.cutting import blank_windows
 from mne_hpc.data.splits import find_groups
-from mne_hpc.evaluation.permutation import Exchange, combine, family_p_values
 
 CONTROLS = {
     "copy the cue",

@@ -184,7 +184,7 @@ def _check_picture_windows(
 
 
 def _check_alike(recordings: list[Recording]) -> int:
-    """Return the number of samples from time 0 on, which all must share."""
+    """Check that all have one rate, and count their samples from time 0 on."""
     first = recordings[0]
     for index, other in enumerate(recordings):
         name = f"Epochs {index} of the list"
@@ -192,12 +192,6 @@ def _check_alike(recordings: list[Recording]) -> int:
             raise ValueError(
                 f"{name} has a sampling rate of {other.info['sfreq']:g} Hz, the first "
                 f"{first.info['sfreq']:g} Hz."
-            )
-        if abs(other.n_times - first.n_times) > 1:
-            raise ValueError(
-                f"{name} has {other.n_times} samples from time 0 on, the first "
-                f"{first.n_times}. Make them one length; epochs_from_raw needs the "
-                "same window and n_windows for each."
             )
     return min(recording.n_times for recording in recordings)
 

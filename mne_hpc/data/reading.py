@@ -9,6 +9,7 @@ from .braindecode import from_braindecode, is_braindecode
 from .cutting import cut_windows, recorded_window
 from .features import FEATURES_COME, attach_features, check_features_vary
 from .masks import NO_MASKS, attach_masks
+from .padding import join_targets, pad_recordings
 from .recordings import Recording, from_array, from_epochs
 from .windows import Windows
 
@@ -33,11 +34,12 @@ def read_recordings(
             parts.append(from_epochs(part))
     if not any(parts):
         raise ValueError("There are no epochs.")
-    return [part for part in parts if len(part)]
+    return pad_recordings([part for part in parts if len(part)])
 
 
 def read_training_data(X: Any, y: Any) -> Windows:
     """Make windows with masks or features. Masks as ``y`` set the window's length."""
+    y = join_targets(X, y)
     # Beside a target, fewer axes are labels, meant for a later step of the pipeline.
     if not (isinstance(X, Windows) and X.has_target):
         if y is None:
@@ -73,11 +75,6 @@ def _cut_for_masks(X: Any, masks: Any) -> Windows:
     rate = max(1, X.shape[-1] // n_windows) if isinstance(X, np.ndarray) else None
     parts = read_recordings(X, rate)
     n_samples, sfreq = parts[0].n_times, parts[0].info["sfreq"]
-    n_epochs = sum(map(len, parts))
-    if isinstance(masks, list | tuple) and len(masks) == len(parts) != n_epochs:
-        raise ValueError(
-            "y needs one row for each epoch. Join its parts: np.concatenate(y)."
-        )
     window = recorded_window(parts)
     if window and abs(n_windows * window * sfreq - n_samples) <= 1:
         return cut_windows(parts, window)

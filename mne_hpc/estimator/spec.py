@@ -12,6 +12,7 @@ from ..data.cutting import cut_windows
 from ..data.features import FEATURES_COME, attach_features
 from ..data.identity import label_key
 from ..data.masks import attach_masks
+from ..data.padding import join_targets
 from ..data.reading import check_length, read_recordings
 from ..data.windows import Windows
 
@@ -168,6 +169,7 @@ class InputSpec:
 
     def read(self, X: Any, y: Any = None, read_every: int = 1) -> Windows:
         """Cut and check input, with the model's views and order of channels."""
+        y = join_targets(X, y)
         if isinstance(X, Windows):
             self._check_signals(X.info)
         else:

@@ -1,4 +1,4 @@
-"""The files of models and checkpoints: safetensors, with JSON in the header."""
+"""The files that users keep: safetensors, with JSON in the header."""
 
 import json
 from pathlib import Path
@@ -19,7 +19,7 @@ FORMAT_VERSION = 3
 def write_file(
     path: Path, kind: str, description: dict[str, Any], tensors: dict[str, Tensor]
 ) -> None:
-    """Write a ``"model"`` or a ``"checkpoint"`` atomically."""
+    """Write a model, a checkpoint, an evaluation or one of its splits, atomically."""
     text = to_json(description | {"kind": kind})
     tensors = {
         name: value.detach().cpu().contiguous().clone()
@@ -57,7 +57,11 @@ def read_file(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]
         raise ValueError(f"{path} is damaged: its contents do not match its checksum.")
     description = json.loads(text)
     if description["kind"] != kind:
-        raise ValueError(f"{path} is a {description['kind']}, not a {kind}.")
+        found, wanted = (
+            f"an {name}" if name == "evaluation" else f"a {name}"
+            for name in (description["kind"], kind)
+        )
+        raise ValueError(f"{path} is {found}, not {wanted}.")
     return description | {"format": version}, tensors
 
 

@@ -1,26 +1,36 @@
 """Run an evaluation."""
 
-from collections import defaultdict
 from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.utils import check_random_state
 
+from .. import __version__
+from ..data.limits import check_limit
+from ..data.padding import join_targets
 from ..data.reading import read_training_data
+from ..data.splits import find_groups, usable_rows
 from ..data.stateless import StatelessTransformer
 from ..data.windows import Windows
-from ..progress import progress
-from .job import Job, Outcome
-from .permutation import Exchange, combine, family_p_values
-from .protocols import HELD_OUT, PROTOCOLS, Split, make_splits
-from .result import Evaluation
+from .confounds import find_confounds, relate
+from .inventory import count_left_out
+from .job import Job
+from .protocols import HELD_OUT, MAX_FOLDS, PROTOCOLS, Split, make_splits
+from .result import TABLES, Evaluation
+from .running import name_evaluation, run_jobs
+from .study import Study
+from .tracking.procedure import track
+from .verdict import listed
 
-_N_EXAMPLE_EPOCHS = 8
+_EXAMPLE_EPOCHS, _EXAMPLE_SAMPLES = 8, 2**22
+_MOST_PERMUTATIONS = 10**6
+_PACKAGES = ("mne", "braindecode", "skorch", "torch", "scikit-learn", "numpy", "av")
 
 
 def evaluate(
@@ -28,115 +38,145 @@ def evaluate(
     X: Any,
     y: Any = None,
     *,
+    confounds: Any = None,
     protocol: Literal["pooled", "within", "across"] = "pooled",
     cv: Any = None,
     contributions: bool = True,
     n_permutations: int = 9999,
     alpha: float = 0.05,
+    checkpoint_dir: str | Path | None = None,
     n_jobs: int | None = None,
     random_state: int | np.random.RandomState | None = None,
 ) -> Evaluation:
-    """Find out whether the signals help to predict the masks of unseen videos.
+    """Find out whether the signals follow the stimulus, and help a model to decode it.
+
+    :doc:`/evaluation` explains the test, the controls and the verdict.
 
     Parameters
     ----------
     estimator : HybridPredictiveCoder | RidgeDecoder | Pipeline
         The model, or a pipeline that ends in it. Clones are fitted.
     X : mne.Epochs | list of mne.Epochs | Windows | ndarray
-        The recordings. In a list without the column ``subject``, each Epochs object
-        with more than one epoch is a subject.
-    y : array-like, shape (n_epochs, n_windows, height, width) | None
-        The masks, unless a segmenter makes them.
+        The recordings, of one stimulus or many. In a list without the column
+        ``subject``, each Epochs object with more than one epoch is a subject.
+    y : array-like | list of array-like | None
+        The target, unless the pipeline makes it: masks of shape (n_epochs, n_windows,
+        height, width), or features of shape (n_epochs, n_frames, n_features). For a
+        list of Epochs, which may differ in length, it can be an array for each. With
+        both masks and features, the masks are the target.
+    confounds : array-like | list of str | None
+        What the signals must follow the target beyond: an array like ``y``, at any
+        rate, or names that :class:`VideoFeatures` made or can make. A named feature is
+        no target. Default, where the stimuli are files: luminance, contrast, motion
+        and cuts, less those that are targets. An empty list tests none.
     protocol : "pooled" | "within" | "across"
         One model for all subjects, one for each, or models tested on subjects that
         they never met (in up to four groups). The test videos are always unseen.
     cv : int | splitter | None
         Folds over the stimuli. Default: from 2 to 5, with six videos or more in each
-        where possible. A splitter that puts a stimulus on both sides is refused.
+        where possible, and 3 for the stretches of a single film. A splitter that puts
+        a stimulus on both sides is refused.
     contributions : bool
-        Whether to test each channel type and channel. With several types, this costs
-        two fits for each on top of the two that every split needs.
+        Whether to measure what each channel type and channel adds to the score. With
+        several types, this costs up to two more fits for each, in every split.
     n_permutations : int
-        Most permutations in a fold.
+        Most sign flips in the test, up to a million.
     alpha : float
         The level of the verdicts.
+    checkpoint_dir : path-like | None
+        A folder in which each finished split is stored. The same call, on the same
+        data, goes on from there. Only this process needs to reach the folder.
     n_jobs : int | None
         How many splits run at once, each on one thread, through joblib's backend.
     random_state : int | numpy.random.RandomState | None
-        Seeds the folds and the tests, and the model if it has no seed of its own.
+        Seeds the folds and the tests, and the model if it has no seed of its own. With
+        ``checkpoint_dir``, None stands for a seed that follows from the data.
 
     Returns
     -------
     Evaluation
     """
-    if not 0 < alpha < 1 or n_permutations < 1:
+    if not 0 < alpha < 1 or not 1 <= n_permutations <= _MOST_PERMUTATIONS:
         raise ValueError(
-            "alpha must be between 0 and 1, and n_permutations at least 1."
+            "alpha must be between 0 and 1, and n_permutations from 1 to "
+            f"{_MOST_PERMUTATIONS:,}."
         )
-    seed = int(check_random_state(random_state).randint(2**31 - 1))
-    pipeline, windows = _prepare(estimator, X, y, seed)
-    splits, groups = make_splits(windows, protocol, cv, seed)
-    exchanges = {
-        fold: Exchange.of(
-            windows,
-            groups,
-            np.concatenate([s.test for s in splits if s.fold == fold]),
-        )
-        for fold in sorted({split.fold for split in splits})
-    }
-    jobs = [
-        Job(
-            pipeline,
-            windows,
-            groups.labels,
-            split,
-            exchanges[split.fold],
-            contributions,
-            seed,
-        )
-        for split in splits
-    ]
-    running = Parallel(n_jobs, return_as="generator")(
-        delayed(Job.__call__)(job) for job in jobs
+    pipeline, windows, cache_dir = _prepare(estimator, X, join_targets(X, y))
+    windows, held, failure = find_confounds(
+        windows, join_targets(X, confounds), cache_dir
     )
-    outcomes = list(progress(running, "Evaluating", total=len(jobs), unit=" splits"))
+    windows, model = replace(windows, segmenter=None), pipeline[-1]
+    n_blocks = int(cv) if isinstance(cv, int | np.integer) else MAX_FOLDS
+    groups = find_groups(windows.identities, n_blocks)
+    # Positions of epochs, given as cv, would not fit stretches.
+    cut = cv is None or np.isscalar(cv) or hasattr(cv, "split")
+    study = Study.of(windows, groups, model.n_steps, cut)
+    name = checkpoint_dir and name_evaluation(pipeline, study, contributions)
+    source = int(str(name)[:7], 16) if name and random_state is None else random_state
+    seed = int(check_random_state(source).randint(2**31 - 1))
+    if model.get_params().get("random_state", 0) is None:
+        model.set_params(random_state=seed)
+    splits = make_splits(study, protocol, cv, seed)
+
+    tracking = track(windows, groups, held, int(n_permutations), seed)
+    left_out, related = count_left_out(windows), relate(windows, held)
+    target = "the people on screen"
+    if windows.mask_bank is None:
+        target = listed(windows.feature_names or ["the features"])
+    del windows
+    jobs = [Job(pipeline, study, split, contributions, seed) for split in splits]
+    outcomes = run_jobs(jobs, n_jobs, checkpoint_dir, str(name))
 
     def gather(part: str) -> pd.DataFrame:
         tables = [
-            table.assign(fold=split.fold)
+            outcome.tables[part].assign(fold=split.fold)
             for split, outcome in zip(splits, outcomes, strict=True)
-            for table in getattr(outcome, part)
+            if len(outcome.tables.get(part, []))
         ]
         return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
 
-    tests, smallest = _run_tests(splits, outcomes, exchanges, n_permutations, seed)
+    windows = study.windows
+    count = np.clip(_EXAMPLE_SAMPLES // windows.data[0].size, 1, _EXAMPLE_EPOCHS)
     return Evaluation(
-        tests=tests,
-        smallest_p=smallest,
-        alpha=alpha,
-        totals=gather("totals"),
-        omitted=gather("omitted"),
-        latent_correlation=gather("correlations"),
+        tracking=tracking,
+        alpha=float(alpha),
+        **{part: gather(part) for part in TABLES},
+        confounds=related,
+        left_out=left_out,
         models=[outcome.model for outcome in outcomes],
         splits=splits,
-        examples=windows[splits[0].test[:_N_EXAMPLE_EPOCHS]],
+        examples=windows[splits[0].test[:count]],
         settings={
             "estimator": repr(estimator),
-            "protocol": f"{PROTOCOLS[protocol]}, tested on {HELD_OUT[groups.unit]}",
-            "unit": groups.unit,
-            "n_units": int(groups.labels.max()) + 1,
-            "n_subjects": len(set(windows.identities.subjects)),
-            "n_folds": len(exchanges),
-            "share_permuted": float(
-                pd.concat([e.table["used"] for e in exchanges.values()]).mean()
-            ),
-            "n_permutations": n_permutations,
-            "simulated": windows.info["description"] == "Simulated",
-            "look_ahead": windows.look_ahead,
-            "random_state": random_state,
+            "target": target,
+            "confounds": [] if held is None else held.names,
+            "confounds_failure": failure,
+            **_describe_design(study, splits, protocol),
+            "use_cue": bool(model.use_cue),
+            "use_signals": bool(model.use_signals),
+            "n_permutations": int(n_permutations),
+            "random_state": random_state if np.isscalar(random_state) else None,
+            "versions": {"mne_hpc": __version__} | {p: version(p) for p in _PACKAGES},
         },
         seed=seed,
     )
+
+
+def _describe_design(
+    study: Study, splits: list[Split], protocol: str
+) -> dict[str, Any]:
+    windows, unit = study.windows, study.groups.unit
+    return {
+        "protocol": f"{PROTOCOLS[protocol]}, tested on {HELD_OUT[unit]}",
+        "unit": unit,
+        "n_units": int(study.groups.labels.max()) + 1,
+        "n_subjects": len(set(windows.identities.subjects)),
+        "n_folds": len({split.fold for split in splits}),
+        "n_steps": int(study.n_steps),
+        "gap": study.gap,
+        "simulated": windows.info["description"] == "Simulated",
+        "look_ahead": windows.look_ahead,
+    }
 
 
 def _flatten(estimator: Any) -> list[Any]:
@@ -145,8 +185,8 @@ def _flatten(estimator: Any) -> list[Any]:
     return [] if estimator in (None, "passthrough") else [estimator]
 
 
-def _prepare(estimator: Any, X: Any, y: Any, seed: int) -> tuple[Pipeline, Windows]:
-    """Run the steps that learn nothing once, and return the others with their input."""
+def _prepare(estimator: Any, X: Any, y: Any) -> tuple[Pipeline, Windows, Any]:
+    """Run the steps that learn nothing. Give the others, their input and any cache."""
     steps = make_pipeline(*_flatten(clone(estimator))).steps
     model = steps[-1][1]
     if not hasattr(model, "forecast"):
@@ -154,11 +194,12 @@ def _prepare(estimator: Any, X: Any, y: Any, seed: int) -> tuple[Pipeline, Windo
             "evaluate needs a HybridPredictiveCoder or a RidgeDecoder, or a pipeline "
             f"that ends in one; got {type(model).__name__}."
         )
-    params = model.get_params()
-    if "readout" in params:
+    check_limit("n_steps", model.n_steps)
+    if "readout" in model.get_params():
         model.set_params(readout="corrected")
-    if params.get("random_state", 0) is None:
-        model.set_params(random_state=seed)
+    cache_dir = next(
+        filter(None, (getattr(s, "cache_dir", None) for _, s in steps)), None
+    )
 
     while isinstance(steps[0][1], StatelessTransformer):
         X = steps.pop(0)[1].transform(X)
@@ -169,50 +210,11 @@ def _prepare(estimator: Any, X: Any, y: Any, seed: int) -> tuple[Pipeline, Windo
             "segmenter."
         )
     windows = read_training_data(X, y)
-    if windows.mask_bank is None:
-        raise ValueError(
-            "evaluate needs masks. Score a model of features alone with scikit-learn's "
-            "cross_validate and cv=StimulusKFold()."
-        )
+    usable_rows(windows)
     subjects = windows.identities.subjects
     identities = replace(
         windows.identities,
         subjects=np.where(subjects == "", "1", subjects),
         n_listed=0 * windows.identities.n_listed,  # each split's model knows some
     )
-    return Pipeline(steps), replace(windows, identities=identities, segmenter=None)
-
-
-def _run_tests(
-    splits: list[Split],
-    outcomes: list[Outcome],
-    exchanges: dict[int, Exchange],
-    n_permutations: int,
-    seed: int,
-) -> tuple[pd.DataFrame, float]:
-    """Give each test's gain and p-value, and the least p-value that was possible."""
-    keys = list(outcomes[0].tables)
-    families = defaultdict(list)
-    for row, (family, _) in enumerate(keys):
-        families[family].append(row)
-    p_values = np.ones((len(exchanges), len(keys)))
-    gains, floors = np.zeros(len(keys)), []
-    for found, (fold, exchange) in zip(p_values, exchanges.items(), strict=True):
-        # Adding the tables first makes one permutation serve all subjects.
-        own = [
-            o for split, o in zip(splits, outcomes, strict=True) if split.fold == fold
-        ]
-        tables = np.sum(
-            [[outcome.tables[key] for key in keys] for outcome in own], axis=0
-        )
-        errors = exchange.errors(
-            tables, n_permutations, np.random.default_rng([seed, fold])
-        )
-        for rows in families.values():
-            found[rows] = family_p_values(errors[rows])
-        gains += errors.mean(1) - errors[:, 0]
-        floors.append(1 / errors.shape[1])
-    gains /= max(1, sum(outcome.n_windows for outcome in outcomes))
-    index = pd.MultiIndex.from_tuples(keys, names=["family", "name"])
-    tests = pd.DataFrame({"gain": gains, "p_value": combine(p_values)}, index)
-    return tests, float(combine(np.array(floors)))
+    return Pipeline(steps), replace(windows, identities=identities), cache_dir

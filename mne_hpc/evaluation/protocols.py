@@ -4,22 +4,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.splits import Groups, StimulusKFold, find_groups, split_with_groups
+from ..data.splits import Groups, StimulusKFold, split_with_groups
 from ..data.windows import Windows
+from .study import Study
 
 PROTOCOLS = {
     "pooled": "one model for all subjects",
     "within": "one model for each subject",
     "across": "unseen subjects",
 }
-_CAVEAT = "(stimuli may repeat; the test assumes that their order was random)"
+_CAVEAT = "(stimuli may repeat)"
 HELD_OUT = {
     "stimuli": "unseen stimuli",
+    "stretches": "unseen stretches of one stimulus",
     "runs": f"held-out runs {_CAVEAT}",
     "blocks": f"held-out epochs {_CAVEAT}",
 }
-_VIDEOS_PER_FOLD = 6  # fewer allow too few permutations
-_MAX_FOLDS, _SUBJECT_FOLDS = 5, 4
+MAX_FOLDS = 5
+_VIDEOS_PER_FOLD = 6
+_FILM_FOLDS, _SUBJECT_FOLDS = 3, 4
 
 
 class Split(NamedTuple):
@@ -30,26 +33,14 @@ class Split(NamedTuple):
     test: np.ndarray
 
 
-def make_splits(
-    windows: Windows, protocol: str, cv: Any, seed: int
-) -> tuple[list[Split], Groups]:
-    """List the splits, and say what they hold out."""
+def make_splits(study: Study, protocol: str, cv: Any, seed: int) -> list[Split]:
+    """List the splits."""
     if protocol not in PROTOCOLS:
         raise ValueError(
             f"protocol must be one of {list(PROTOCOLS)}, got {protocol!r}."
         )
-    counted = isinstance(cv, int | np.integer)
-    groups = find_groups(windows.identities, int(cv) if counted else _MAX_FOLDS)
-    n_groups = groups.labels.max() + 1
-    if groups.unit == "stretches" or n_groups < 2:
-        raise ValueError("Testing on unseen videos takes at least two videos.")
-    if cv is None:
-        enough = n_groups // _VIDEOS_PER_FOLD if groups.unit == "stimuli" else n_groups
-        cv = int(np.clip(enough, 2, _MAX_FOLDS))
-    if isinstance(cv, int | np.integer):
-        cv = StimulusKFold(int(cv), shuffle=True, random_state=seed)
-    folds = split_with_groups(cv, windows, groups.labels)
-
+    windows, groups = study.windows, study.groups
+    folds = _make_folds(windows, groups, cv, seed)
     names, subjects = np.unique(windows.identities.subjects, return_inverse=True)
     if protocol == "across" and len(names) < 2:
         raise ValueError(
@@ -66,20 +57,38 @@ def make_splits(
         _refuse_leak(windows, groups, train, test, fold)
         for team in np.unique(teams[test]):
             own = train[(teams[train] == team) != (protocol == "across")]
-            if not windows.valid[own].any():
+            if not study.trainable(own, test).any():
                 raise ValueError(
                     f"Fold {fold} leaves no valid window to train on for subjects "
                     f"{names[np.unique(subjects[teams == team])].tolist()}."
                 )
-            splits.append(Split(fold, own, test[teams[test] == team]))
-    return splits, groups
+            if windows.valid[tested := test[teams[test] == team]].any():
+                splits.append(Split(fold, own, tested))
+    return splits
+
+
+def _make_folds(windows: Windows, groups: Groups, cv: Any, seed: int) -> list[Any]:
+    n_groups = groups.labels.max() + 1
+    if cv is None:
+        usual = {"stimuli": n_groups // _VIDEOS_PER_FOLD, "stretches": _FILM_FOLDS}
+        cv = int(np.clip(usual.get(groups.unit, n_groups), 2, min(MAX_FOLDS, n_groups)))
+    if not isinstance(cv, int | np.integer):
+        return split_with_groups(cv, windows, groups.labels)
+    if groups.unit != "stretches":
+        splitter = StimulusKFold(int(cv), shuffle=True, random_state=seed)
+        return split_with_groups(splitter, windows, groups.labels)
+    if not 2 <= cv <= n_groups:
+        raise ValueError(f"cv must be from 2 to the {n_groups} stretches, got {cv}.")
+    # Contiguous, so that few stretches lose their edges to the gap.
+    folds = groups.labels * cv // n_groups
+    return [(folds != fold, folds == fold) for fold in range(cv)]
 
 
 def _refuse_leak(
     windows: Windows, groups: Groups, train: np.ndarray, test: np.ndarray, fold: int
 ) -> None:
-    # The edges of blocks are arbitrary, so any split of the epochs will do.
-    if groups.unit == "blocks":
+    # Blocks have arbitrary edges, and stretches get a gap, so any split will do.
+    if groups.unit in ("blocks", "stretches"):
         shared = np.intersect1d(train, test)
     else:
         shared = test[np.isin(groups.labels[test], groups.labels[train])]

@@ -2,63 +2,173 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import mne
+import numpy as np
 import pandas as pd
-from sklearn.pipeline import Pipeline
 
 from ..data.windows import Windows
+from ..files import check_overwrite
+from .intervals import interval
 from .protocols import Split
-from .readouts import READOUTS
-from .scoring import average, interval, resample
+from .scoring import average
+from .storage import load_evaluation, save_evaluation
+from .tracking.procedure import Tracking
+from .verdict import TASKS, judge, put_in_words
 
-_TASKS = {"predict": "decoding", "forecast": "forecasting"}
+TABLES = ("totals", "omitted", "matches", "traces", "latent_correlation")  # of splits
+_SHARES = ("brier", "iou", "presence", "false_positive", "auc")
 
 
 @dataclass(repr=False, eq=False)
 class Evaluation:
-    """Scores beside their controls, permutation tests and verdicts.
+    """The tests, the scores beside their controls, and the verdict.
 
     Attributes
     ----------
-    tests : DataFrame
-        Each permutation test's ``gain`` in Brier score and ``p_value``.
-    smallest_p : float
-        The least p-value that so many stimuli and permutations allow.
+    tracking : Tracking
+        The tests' raw outcome. Its table ``flips`` has the statistic of the ``plain``
+        and the ``beyond`` test under each flip, the observed one first.
     alpha : float
         The level of the verdicts.
-    totals, omitted : DataFrame
-        The sums for each subject and stimulus from which the tables are made.
+    totals, omitted, matches, traces : DataFrame
+        The sums from which ``scores``, ``contributions``, ``match_mismatch`` and
+        ``courses`` are made.
     latent_correlation : DataFrame
         How the signals' and the masks' latents correlate, by fold and subject.
+    confounds : DataFrame
+        How each confound correlates with each series of the target.
+    left_out : DataFrame
+        Each subject's seconds that were ``used``, ``marked`` as bad or as padding,
+        ``rejected`` as flat or too large, or of ``unknown`` target; and bad channels.
     models : list of Pipeline
-        Each split's fitted steps, from the first that learns anything.
+        Each split's fitted steps, from the first that learns anything. One that was
+        read from a file is None if it needs code of your own.
     splits : list of tuple
-        Each split's ``fold``, ``train`` and ``test``.
+        Each split's ``fold``, and the positions of its ``train`` and ``test`` epochs,
+        or of a single film's stretches.
     examples : Windows
         The first test epochs of the first split, for figures.
     settings : dict
         What was evaluated, and how.
     seed : int
-        Seeds the confidence intervals.
+        What seeded the folds and the flips.
     """
 
-    tests: pd.DataFrame
-    smallest_p: float
+    tracking: Tracking
     alpha: float
     totals: pd.DataFrame
     omitted: pd.DataFrame
+    matches: pd.DataFrame
+    traces: pd.DataFrame
     latent_correlation: pd.DataFrame
-    models: list[Pipeline]
+    confounds: pd.DataFrame
+    left_out: pd.DataFrame
+    models: list[Any]
     splits: list[Split]
     examples: Windows
     settings: dict[str, Any]
     seed: int
 
+    # The tests
+
+    @property
+    def p_value(self) -> float:
+        """The test of whether the signals follow the target; 1 if none are read."""
+        return self.tracking.p_value("plain") if self.settings["use_signals"] else 1.0
+
+    @property
+    def beyond_p_value(self) -> float:
+        """The same test with the confounds regressed out; NaN if there are none."""
+        p = self.tracking.p_value("beyond")
+        return p if self.settings["use_signals"] or np.isnan(p) else 1.0
+
+    @property
+    def forecast_p_value(self) -> float:
+        """The larger of ``p_value`` and that of beating mismatched signals' forecast.
+
+        It is NaN if the preprocessing may see ahead.
+        """
+        return float(self.verdicts["p_value"]["forecasting"])
+
+    @property
+    def smallest_p(self) -> float:
+        """The least p-value that so many blocks and permutations allow."""
+        return 1 / len(self.tracking.flips)
+
+    @cached_property
+    def verdicts(self) -> pd.DataFrame:
+        """For ``"decoding"`` and ``"forecasting"``, whether the signals help.
+
+        ``gain``, with its interval ``low`` to ``high``, is how far the model's error
+        lies below that of the best ``control``. ``helps`` is true if ``p_value``,
+        ``gain_p_value`` and any ``beyond_p_value`` are at most ``alpha``.
+        """
+        return judge(self)
+
+    @property
+    def verdict(self) -> str:
+        """The outcome in plain words."""
+        return put_in_words(self)
+
+    @property
+    def tests(self) -> pd.DataFrame:
+        """Each readout's, type's and channel's ``gain`` and ``p_value``."""
+        tasks = self.verdicts.rename({task: name for name, task in TASKS.items()})
+        table = tasks.assign(name="").set_index("name", append=True)
+        if not self.omitted.empty:
+            table = pd.concat(
+                [table, self.contributions.rename(columns={"alone": "gain"})]
+            )
+        return table[["gain", "p_value"]].rename_axis(["family", "name"])
+
+    @property
+    def evidence(self) -> pd.DataFrame:
+        """When, where and in which band the signals follow the target.
+
+        There is a row for each ``test`` (plain or beyond), ``family`` (type, channel,
+        latency in seconds, or band) and ``name``. ``strength`` estimates a subject's
+        squared ratio of signal to noise. ``z`` is the statistic, in standard deviations
+        of the flips, and ``p_value`` is corrected over the family.
+        """
+        table = self.tracking.evidence
+        return table.assign(significant=table["p_value"] <= self.alpha)
+
+    def response(self, feature: int | str = 0) -> mne.Evoked:
+        """Give the mean response to the target, with the confounds held still.
+
+        Parameters
+        ----------
+        feature : int | str
+            A position or a name. Of masks, the first is the share of the frame that
+            people ``"cover"``. More than six features are replaced by their components.
+
+        Returns
+        -------
+        mne.Evoked
+            From -0.1 to 0.6 s, in the signals' units: the response to a rise by one
+            unit that lasts one sample.
+        """
+        responses = self.tracking.responses
+        known: dict[Any, mne.Evoked] = dict(enumerate(responses.values()))
+        if (evoked := (known | responses).get(feature)) is None:
+            raise ValueError(
+                f"feature must be one of {[*known, *responses]}, got {feature!r}."
+            )
+        return evoked.copy()
+
+    # The scores
+
+    @property
+    def metric(self) -> str:
+        """The error that is judged: ``"brier"`` for masks, ``"mse"`` for features."""
+        return "mse" if self.examples.mask_bank is None else "brier"
+
     @cached_property
     def scores(self) -> pd.DataFrame:
-        """Mean ``value`` over ``n`` hidden windows, in a tidy table.
+        """Mean ``value`` over ``n`` windows or frames, in a tidy table.
 
         There is a row for each ``fold``, ``subject``, ``step``, ``readout``, ``model``,
         ``scenes`` (all or changed) and ``metric``.
@@ -66,29 +176,18 @@ class Evaluation:
         by = ["fold", "subject", "step", "readout", "model", "scenes", "metric"]
         return average(self.totals, by)
 
-    @property
-    def p_value(self) -> float:
-        """The permutation test of ``predict``'s Brier score on hidden steps."""
-        return float(self.tests["p_value"]["predict", ""])
-
-    @property
-    def forecast_p_value(self) -> float:
-        """The same test of ``forecast``; NaN if the preprocessing may see ahead."""
-        if self.settings["look_ahead"]:
-            return float("nan")
-        return float(self.tests["p_value"]["forecast", ""])
-
     def summary(
-        self, metric: str = "brier", scenes: str = "all", by_step: bool = False
+        self, metric: str | None = None, scenes: str = "all", by_step: bool = False
     ) -> pd.DataFrame:
         """Give one metric for the model and its controls, with 95% intervals.
 
         Parameters
         ----------
-        metric : str
-            The name of a function in :mod:`mne_hpc.metrics`.
+        metric : str | None
+            ``"correlation"``, ``"auc"``, or for masks the name of a function in
+            :mod:`mne_hpc.metrics`. Default: :attr:`metric`.
         scenes : "all" | "changed"
-            Which hidden steps count.
+            Which hidden masks count.
         by_step : bool
             Whether to keep the steps apart.
 
@@ -96,72 +195,90 @@ class Evaluation:
         -------
         DataFrame
             ``value``, ``low`` and ``high`` for each readout and model. The intervals
-            resample both stimuli and subjects.
+            are for new stimuli and new subjects.
         """
-        return interval(self._draws(metric, scenes, ["step"] if by_step else []))
+        totals, metric = self.totals, metric or self.metric
+        chosen = totals[(totals["metric"] == metric) & (totals["scenes"] == scenes)]
+        if chosen.empty:
+            raise ValueError(
+                f"There are no scores for {metric=} and {scenes=}. The metrics are "
+                f"{totals['metric'].unique().tolist()}."
+            )
+        table = interval(chosen, ["readout", "model", *["step"] * by_step])
+        if metric.startswith(("correlation", "area_bias")):
+            return _within(table, -1, 1)
+        return _within(table, 0, 1 if metric in _SHARES else np.inf)
 
     @cached_property
-    def verdicts(self) -> pd.DataFrame:
-        """For ``"decoding"`` and ``"forecasting"``, whether the signals help.
+    def subjects(self) -> pd.DataFrame:
+        """Each subject's scores of ``predict`` and p-values, and last the group's.
 
-        ``helps`` is true if ``p_value`` is at most ``alpha`` and the interval (``low``,
-        ``high``) of the ``gain`` over the model without signals lies above 0.
+        A subject's ``p_value`` and ``beyond_p_value`` come from their own signals, and
+        are not corrected for the number of subjects.
         """
-        draws = self._draws("brier", "all", [])
-        gains = draws.xs("no signals", level="model") - draws.xs("model", level="model")
-        table = interval(gains.loc[list(READOUTS)]).rename(columns={"value": "gain"})
-        table["p_value"] = [self.p_value, self.forecast_p_value]
-        table["helps"] = (table["p_value"] <= self.alpha) & (table["low"] > 0)
-        return table.rename(_TASKS).rename_axis("task")
+        control, everyone = self.verdicts["control"]["decoding"], "all subjects"
+        totals = self.totals.query("readout == 'predict' and scenes == 'all'")
+        totals = pd.concat([totals, totals.assign(subject=everyone)])
+        means = average(totals, ["model", "metric", "subject"])
+        means = means.pivot(
+            index="subject", columns=["model", "metric"], values="value"
+        )
+        tests = self.tracking.subjects.reindex(columns=["plain", "beyond"])
+        tests.loc[everyone] = self.p_value, self.beyond_p_value
+        table = means["model"].reindex(
+            tests.index, columns=[self.metric, "correlation", "auc"]
+        )
+        table.insert(1, "gain", means[control, self.metric] - table[self.metric])
+        table[["p_value", "beyond_p_value"]] = tests
+        return table.rename_axis(columns=None)
 
     @property
-    def verdict(self) -> str:
-        """The outcome in one sentence."""
-        if self.smallest_p > self.alpha:
-            return (
-                f"No verdict: with so few {self.settings['unit']} to swap, or so few "
-                f"permutations, p cannot fall below {self.smallest_p:.2g}, so "
-                "significance is impossible."
-            )
-        clauses = []
-        for readout, row in zip(READOUTS, self.verdicts.itertuples(), strict=True):
-            evidence = f"p = {row.p_value:.2g}"
-            brier = self._brier[readout]
-            if not row.helps and row.p_value <= self.alpha:
-                evidence += ", but no clear gain over a model without them"
-            elif row.helps and brier["copy the cue"] < brier["model"]:
-                evidence += ", though copying the cue does better"
-            claim = "help" if row.helps else "are not shown to help"
-            clauses.append(f"{claim} {row.Index} ({evidence})")
-        signals = "simulated signals" if self.settings["simulated"] else "signals"
-        if reason := self.settings["look_ahead"]:
-            return (
-                f"The {signals} {clauses[0]}. The forecast gets no verdict, since it "
-                f"may see the future: {reason}."
-            )
-        return f"The {signals} {clauses[0]} and {clauses[1]}."
+    def match_mismatch(self) -> pd.DataFrame:
+        """How often so many ``seconds`` of signals pick their stimulus out of two.
+
+        ``value`` is the accuracy over ``n`` segments, with its interval ``low`` to
+        ``high``. Chance is 0.5.
+        """
+        if self.matches.empty:
+            return pd.DataFrame(columns=["value", "low", "high", "n"])
+        table = _within(interval(self.matches, ["seconds"]), 0, 1)
+        return table.assign(n=self.matches.groupby("seconds")["n"].sum()).sort_index()
+
+    @property
+    def courses(self) -> pd.DataFrame:
+        """The ``true`` and the ``decoded`` value by ``series``, ``unit`` and ``time``.
+
+        They are decoded in the test sets without a cue, and averaged over subjects.
+        Where runs are held out, they are the first subject's.
+        """
+        sums = self.traces.groupby(["series", "unit", "time"])[
+            ["true", "decoded", "n"]
+        ].sum()
+        return sums[["true", "decoded"]].div(sums["n"], axis=0)
 
     @cached_property
     def contributions(self) -> pd.DataFrame:
         """What each channel ``type`` and each ``channel`` brings to decoding.
 
-        ``alone`` is the gain in Brier score over mismatched signals of a model fitted
-        on it alone (for a single channel, RidgeDecoder), and its ``p_value`` is
-        corrected over the family. ``unique``, with its interval ``low`` to ``high``,
-        is what the full model loses without it.
+        ``alone`` is the gain over mismatched signals of a model fitted on it alone.
+        ``unique``, with its interval ``low`` to ``high``, is what a refit without it
+        loses. For single channels the model is a ridge regression.
+        ``p_value`` is that of the plain test in :attr:`evidence`.
         """
         if self.omitted.empty:
             raise ValueError("The evaluation was run with contributions=False.")
-        full = self.totals.query("model == 'model' and readout == 'predict'")
-        both = pd.concat([full.assign(family="", name=""), self.omitted])
-        both = both.query("metric == 'brier' and scenes == 'all'")
-        draws = resample(both, ["family", "name"], self.seed)
-        unique = interval(draws - draws.loc["", ""]).rename(columns={"value": "unique"})
-        table = self.tests.rename(columns={"gain": "alone"}).join(unique, how="inner")
+        found = interval(self.omitted, ["measure", "family", "name"])
+        table = found.xs("alone")[["value"]].rename(columns={"value": "alone"})
+        table = table.join(self.evidence.xs("plain")["p_value"]).fillna(
+            {"p_value": 1.0}
+        )
+        table = table.join(found.xs("unique").rename(columns={"value": "unique"}))
         return table.assign(significant=table["p_value"] <= self.alpha)
 
+    # Showing and storing
+
     def report(self, title: str = "Hybrid predictive coding") -> mne.Report:
-        """Gather the verdict, tables, figures, settings and versions.
+        """Gather the verdict, figures, tables and methods on one page.
 
         Parameters
         ----------
@@ -176,34 +293,60 @@ class Evaluation:
 
         return make_report(self, title)
 
-    @cached_property
-    def _brier(self) -> pd.Series:
-        return self.summary()["value"]
+    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
+        """Write the evaluation, with its fitted models, to one file that holds no code.
 
-    def _draws(self, metric: str, scenes: str, extra: list[str]) -> pd.DataFrame:
-        totals = self.totals
-        chosen = totals[(totals["metric"] == metric) & (totals["scenes"] == scenes)]
-        if chosen.empty:
-            raise ValueError(
-                f"There are no scores for {metric=} and {scenes=}. The metrics are "
-                f"{totals['metric'].unique().tolist()}."
-            )
-        return resample(chosen, ["readout", "model", *extra], self.seed)
+        The file has some of the recordings in it, as ``examples``.
+
+        Parameters
+        ----------
+        path : path-like
+            The file, by custom ``*.safetensors``.
+        overwrite : bool
+            Whether to replace a file that exists.
+        """
+        save_evaluation(self, check_overwrite(path, overwrite))
+
+    @classmethod
+    def load(cls, path: str | Path, encoder: Any = None) -> Self:
+        """Read an evaluation that :meth:`save` wrote.
+
+        Parameters
+        ----------
+        path : path-like
+            The file.
+        encoder : torch.nn.Module | callable | None
+            The model's, if it was your own. Only ``models`` needs it.
+
+        Returns
+        -------
+        Evaluation
+        """
+        return cls(**load_evaluation(Path(path).expanduser(), encoder))
 
     def brier_table(self) -> pd.DataFrame:
-        """Give the Brier scores and their intervals as text, a column a readout."""
-        summary = self.summary()
-        cells = summary.apply(
-            lambda row: "{:.4f} [{:.4f}, {:.4f}]".format(*row), axis=1
+        """Give the errors and their intervals as text, a column a readout."""
+        cells = self.summary().apply(
+            lambda r: "{:.4f} [{:.4f}, {:.4f}]".format(*r), axis=1
         )
-        return pd.DataFrame({r: cells[r] for r in READOUTS}).rename_axis(None)
+        table = pd.DataFrame({readout: cells[readout] for readout in TASKS})
+        return table.reindex(cells.index.unique("model")).fillna("").rename_axis(None)
 
     def __repr__(self) -> str:
-        """Show the Brier scores and the verdict."""
+        """Show the scores and the verdict."""
+        error = {
+            "brier": "Brier score on hidden steps",
+            "mse": "Standardised squared error",
+        }
         heading = (
-            "Brier score on hidden steps [95% interval]; lower is better\n"
-            "{n_subjects} subject(s), {n_units} {unit}, {n_folds} fold(s): {protocol}"
-        ).format_map(self.settings)
-        if (share := self.settings["share_permuted"]) < 1:
-            heading += f"\nThe permutation test could use {share:.0%} of the epochs."
-        return f"{heading}\n{self.brier_table().to_string()}\n{self.verdict}"
+            "{n_subjects} subject(s), {n_units} {unit}, {n_folds} fold(s): {protocol}\n"
+            "{error} [95% interval]; lower is better"
+        ).format(error=error[self.metric], **self.settings)
+        figures = (
+            "From the signals alone: correlation {correlation:.3f}, AUC {auc:.3f}"
+        ).format_map(self.subjects.iloc[-1])
+        return f"{heading}\n{self.brier_table().to_string()}\n{figures}\n{self.verdict}"
+
+
+def _within(table: pd.DataFrame, least: float, most: float) -> pd.DataFrame:
+    return table.assign(**table[["low", "high"]].clip(least, most))

@@ -1,12 +1,14 @@
-"""Tables of scores on hidden steps, and their confidence intervals."""
+"""Add scores up by subject, unit and step."""
 
 import numpy as np
 import pandas as pd
 
 from .. import metrics
-from ..data.windows import Windows
+from ..data.windows import Windows, windows_at
+from ..linear.clock import Clock
+from .study import Study
 
-METRICS = (
+MASK_METRICS = (
     metrics.brier,
     metrics.iou,
     metrics.presence,
@@ -17,78 +19,90 @@ METRICS = (
     metrics.flicker,
     metrics.area_bias,
 )
-_N_RESAMPLES = 2000
+CELL = ["subject", "group", "part"]
 
 
 class Scorer:
-    """Add up scores for each subject, stimulus and step of one test set.
+    """The truth of one test set, as windows' masks or as frames' features.
 
     Parameters
     ----------
-    windows : Windows
-        The test epochs, with masks.
-    groups : ndarray, shape (n_epochs,)
-        Each epoch's stimulus or run.
-    n_steps : int
-        Windows in a sequence.
+    study : Study
+    rows : ndarray of int
+        The test epochs.
+    test : Windows
+        The same.
+
+    Attributes
+    ----------
+    truth : ndarray, shape (n_epochs, n_elements, ...)
+    rate : float
+        Elements a second.
+    scored : dict of ndarray of bool, shape (n_epochs, n_elements)
+        The elements that count, for each readout.
     """
 
-    def __init__(self, windows: Windows, groups: np.ndarray, n_steps: int) -> None:
-        self.truth = np.asarray(windows.masks)
-        self.scored = windows.hidden(n_steps)
-        self.changed = metrics.scene_changes(self.truth)[self.scored]
-        epoch, window = np.nonzero(self.scored)
-        subjects = windows.identities.subjects
-        keys = [subjects[epoch], groups[epoch], window % n_steps + 1]
-        self.cells, index = pd.MultiIndex.from_arrays(keys).factorize()
-        self.keys = index.set_names(["subject", "group", "step"]).to_frame(index=False)
+    def __init__(self, study: Study, rows: np.ndarray, test: Windows) -> None:
+        self.of_masks, self.spreads = test.mask_bank is not None, study.spreads
+        self.truth = np.asarray(test.masks if self.of_masks else test.features)
+        self.rate, count = 1 / test.window, self.truth.shape[1]
+        if self.of_masks:
+            valid = hidden = test.hidden(study.n_steps)
+            self.changed = metrics.scene_changes(self.truth)
+        else:
+            assert test.fps is not None
+            self.rate = test.fps
+            valid = test.valid_at(count, self.rate) & np.isfinite(self.truth).any(-1)
+            hidden = valid & Clock(self.rate, 0, test.window).hidden(
+                count, study.n_steps
+            )
+        self.scored = {"predict": valid, "forecast": hidden}
+        epoch, window = np.indices(test.shape[:2]).reshape(2, -1)
+        keys = [
+            test.identities.subjects[epoch],
+            study.groups.labels[rows][epoch],
+            study.parts[rows].ravel(),
+            window % study.n_steps + 1,
+        ]
+        cells, index = pd.MultiIndex.from_arrays(keys).factorize()
+        steps = windows_at(count, self.rate, test.window).clip(max=test.shape[1] - 1)
+        self.cells = cells.reshape(test.shape[:2])[:, steps]
+        self.keys = index.set_names([*CELL, "step"]).to_frame(index=False)
 
-    def totals(self, predicted: np.ndarray, brier_only: bool = False) -> pd.DataFrame:
-        """Give the ``total`` and ``n`` of each metric, in all and in changed scenes."""
-        labels, totals, counts = [], [], []
-        for metric in METRICS[: 1 if brier_only else None]:
-            values = metric(self.truth, predicted)[self.scored]
-            known = np.isfinite(values)
-            for scenes, kept in (("all", known), ("changed", known & self.changed)):
-                labels.append((metric.__name__, scenes))
-                totals.append(
-                    np.bincount(self.cells[kept], values[kept], len(self.keys))
-                )
-                counts.append(np.bincount(self.cells[kept], minlength=len(self.keys)))
-        names, scene_names = np.repeat(labels, len(self.keys), axis=0).T
-        table = self.keys.iloc[np.tile(self.keys.index, len(labels))].assign(
-            metric=names, scenes=scene_names, total=np.ravel(totals), n=np.ravel(counts)
+    def errors(self, predicted: np.ndarray) -> np.ndarray:
+        """Give the Brier score, or the standardised features' squared error."""
+        if self.of_masks:
+            return metrics.brier(self.truth, predicted)
+        squares = np.square((predicted - self.truth) / self.spreads)
+        squares = squares[..., np.isfinite(self.spreads)]
+        return np.ma.masked_invalid(squares).mean(-1).filled(np.nan)
+
+    def add_up(self, values: np.ndarray, readout: str = "predict") -> pd.DataFrame:
+        """Give the ``total`` and ``n`` of the elements' values, in each cell."""
+        kept = self.scored[readout] & np.isfinite(values)
+        table = self.keys.assign(
+            total=np.bincount(self.cells[kept], values[kept], len(self.keys)),
+            n=np.bincount(self.cells[kept], minlength=len(self.keys)),
         )
         return table[table["n"] > 0]
 
+    def totals(self, predicted: np.ndarray, readout: str) -> pd.DataFrame:
+        """Add up each metric, of masks also in changed scenes alone."""
+        if not self.of_masks:
+            table = self.add_up(self.errors(predicted), readout)
+            return table.assign(metric="mse", scenes="all", readout=readout)
+        tables = []
+        for metric in MASK_METRICS:
+            every = metric(self.truth, predicted)
+            changed = np.where(self.changed, every, np.nan)
+            for scenes, values in (("all", every), ("changed", changed)):
+                table = self.add_up(values, readout)
+                tables.append(table.assign(metric=metric.__name__, scenes=scenes))
+        return pd.concat(tables).assign(readout=readout)
+
 
 def average(totals: pd.DataFrame, by: list[str]) -> pd.DataFrame:
-    """Turn totals into each group's mean ``value`` over its ``n`` windows."""
+    """Turn totals into each group's mean ``value`` over its ``n`` windows or frames."""
     sums = totals.groupby(by, sort=False)[["total", "n"]].sum().reset_index()
     sums.insert(len(by), "value", sums.pop("total") / sums["n"])
     return sums
-
-
-def resample(totals: pd.DataFrame, by: list[str], seed: int) -> pd.DataFrame:
-    """Bootstrap each group's mean, drawing both subjects and stimuli anew.
-
-    All groups share the draws, so the difference of two rows is a paired bootstrap.
-    Column 0 is the estimate itself.
-    """
-    sums = totals.pivot_table(
-        ["total", "n"], by, ["subject", "group"], "sum", fill_value=0, sort=False
-    )
-    rng, cells = np.random.default_rng(seed), sums["n"].columns
-    weights = np.ones((_N_RESAMPLES + 1, len(cells)))
-    for level in range(2):
-        codes, units = pd.factorize(cells.get_level_values(level))
-        shares = np.full(len(units), 1 / len(units))
-        weights[1:] *= rng.multinomial(len(units), shares, _N_RESAMPLES)[:, codes]
-    total, n = (sums[name][cells].to_numpy() @ weights.T for name in ("total", "n"))
-    return pd.DataFrame(total / np.where(n, n, np.nan), sums.index)
-
-
-def interval(draws: pd.DataFrame) -> pd.DataFrame:
-    """Give each row's ``value``, and the ``low`` and ``high`` of its 95% interval."""
-    low, high = np.nanpercentile(draws.to_numpy()[:, 1:], [2.5, 97.5], axis=1)
-    return pd.DataFrame({"value": draws[0], "low": low, "high": high})

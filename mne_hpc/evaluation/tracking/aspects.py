@@ -35,11 +35,12 @@ class Aspect(NamedTuple):
 
 
 def continuous(windows: Windows) -> tuple[np.ndarray, np.ndarray]:
-    """Give (n_epochs, n_samples, n_chans) about their epochs' means, and the units."""
+    """Give (n_epochs, n_samples, n_chans) about their means, and the units."""
     data = np.where(windows.valid[..., None, None], windows.data, np.nan)
     x = np.concatenate([*data.swapaxes(0, 1), windows.tail], -1).mT
     known = np.isfinite(x[..., :1])
-    x -= np.nansum(x, 1, float, keepdims=True) / known.sum(1, keepdims=True).clip(1)
+    good = windows.good[:, None]
+    x -= np.nansum(x, (0, 1), float) / (known & good).sum((0, 1)).clip(1) * good
     spreads = np.ma.masked_equal(windows.data.std(-1)[windows.valid], 0)
     units = np.ma.median(spreads, 0).filled(np.inf)
     return x / units, units
@@ -59,22 +60,25 @@ def band_power(x: np.ndarray, windows: Windows) -> tuple[Aspect, list[str]]:
     # Differences leave no step at an artefact's edge, or between two pictures.
     steps = np.nan_to_num(np.diff(x, axis=1, prepend=np.nan).astype(np.float32))
     steps[windows.identities.joined, :: windows.shape[-1]] = 0
-    edges = np.minimum([*BANDS.values(), _TOP], 0.45 * sfreq)
-    powers, names = [], []
-    for name, low, high in zip(BANDS, edges, edges[1:], strict=False):
-        if low and high > 1.1 * low:
-            sos = signal.butter(2, (low, high), "bandpass", fs=sfreq, output="sos")
-            band = signal.sosfilt(sos.astype(np.float32), steps, axis=1)
-            for sources in (band, band @ spatial_whitener(band[~invalid])):
-                squares = np.where(invalid[..., None], np.nan, sources**2)
-                power = _bin(squares, windows, POWER_RATE)
-                power = np.log(power + np.nanmedian(power, (0, 1)) + 1e-20)
-                power -= np.nanmean(power, (0, 1))
-                powers.append(power)
-            names.append(name)
-    if not names:
+    powers, bands = [], band_edges(sfreq)
+    for edges in bands.values():
+        sos = signal.butter(2, edges, "bandpass", fs=sfreq, output="sos")
+        band = signal.sosfilt(sos.astype(np.float32), steps, axis=1)
+        for sources in (band, band @ spatial_whitener(band[~invalid])):
+            squares = np.where(invalid[..., None], np.nan, sources**2)
+            power = _bin(squares, windows, POWER_RATE)
+            power = np.log(power + np.nanmedian(power, (0, 1)) + 1e-20)
+            powers.append(power - np.nanmean(power, (0, 1)))
+    if not bands:
         return Aspect(x[..., :0], POWER_RATE, np.ones(1)), []
-    return _whiten(np.concatenate(powers, -1), POWER_RATE), names
+    return _whiten(np.concatenate(powers, -1), POWER_RATE), list(bands)
+
+
+def band_edges(sfreq: float) -> dict[str, tuple[float, float]]:
+    """Give the bands, in Hz, whose power can be measured at this rate."""
+    edges = np.minimum([*BANDS.values(), _TOP], 0.45 * sfreq)
+    bands = zip(BANDS, edges, edges[1:], strict=False)
+    return {name: (low, high) for name, low, high in bands if 0 < 1.1 * low < high}
 
 
 def spatial_whitener(samples: np.ndarray) -> np.ndarray:
@@ -98,7 +102,9 @@ def _whiten(x: np.ndarray, rate: float) -> Aspect:
     x = np.pad(x, [(0, 0), (order, 0), (0, 0)], "edge")
     past = [x[:, order - lag : order - lag + length] for lag in range(order + 1)]
     # A few thousand bins settle the filter. Artefacts among them must not.
-    epoch, step = (where[:: max(1, len(where) // 4000)] for where in np.nonzero(~invalid))
+    epoch, step = (
+        where[:: max(1, len(where) // 4000)] for where in np.nonzero(~invalid)
+    )
     sample = np.array([part[epoch, step] for part in past])
     size = np.square(sample - sample.mean(0)).mean((0, 2))
     sample /= np.sqrt(np.maximum(size, np.median(size) + 1e-30))[:, None]

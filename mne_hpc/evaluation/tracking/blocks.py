@@ -1,7 +1,7 @@
 """The blocks of time whose signs are flipped."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,8 @@ from ...data.splits import Groups
 from ...data.windows import Windows
 
 _ENOUGH_STIMULI = 12  # for each to be one block
-_SECONDS = 4.0
+_SECONDS = 2.0, 16.0  # of a block
+_USUAL_BLOCKS = 16
 _MOST_BLOCKS = 128
 
 
@@ -29,6 +30,9 @@ class Blocks:
         What each epoch is part of: a stimulus, or where none is known, itself.
     times : ndarray, shape (n_epochs,)
         Seconds from the start of the viewing to the epoch's first window.
+    continued : ndarray of bool, shape (n_epochs,)
+        Whether the epoch starts after its video did.
+    description : str
     """
 
     labels: np.ndarray
@@ -36,12 +40,15 @@ class Blocks:
     stretches: bool
     trials: np.ndarray
     times: np.ndarray
+    continued: np.ndarray
+    description: str
 
     @classmethod
     def of(cls, windows: Windows, groups: Groups) -> "Blocks":
         """Lay the blocks out."""
         identities, n_windows = windows.identities, windows.shape[1]
         steps = np.round(identities.stretches[:, 0] / windows.window).astype(int)
+        continued = identities.stretches[:, 0] > 0.1
         if groups.unit == "stimuli":
             trials, times = groups.labels, viewing_times(windows, groups.labels)
             videos = trials
@@ -54,16 +61,36 @@ class Blocks:
             videos, steps = 0 * trials, trials * n_windows
         if videos.max() + 1 >= _ENOUGH_STIMULI:
             labels = np.repeat(videos[:, None] % _MOST_BLOCKS, n_windows, axis=1)
-            return cls(labels, ~np.eye(labels.max() + 1, dtype=bool), False, trials, times)
+            apart = ~np.eye(labels.max() + 1, dtype=bool)
+            text = "whole stimuli" if videos.max() < _MOST_BLOCKS else "sets of stimuli"
+            return cls(
+                labels, apart, False, trials, times, continued, f"{len(apart)} {text}"
+            )
 
         steps = steps[:, None] - steps.min() + np.arange(n_windows)
         places = steps + (2 * steps.max() + 2) * videos[:, None]
         count = len(np.unique(places[windows.valid]))
-        size = max(round(_SECONDS / windows.window), math.ceil(count / _MOST_BLOCKS))
+        # Longer blocks keep more of a slow response; more blocks allow more flips.
+        seconds = np.clip(count * windows.window / _USUAL_BLOCKS, *_SECONDS)
+        size = max(int(seconds / windows.window), math.ceil(count / _MOST_BLOCKS), 2)
         places = steps // size + (steps.max() + 2) * videos[:, None]
         found = np.unique(places[windows.valid])
         labels = np.searchsorted(found, places).clip(max=len(found) - 1)
-        return cls(labels, abs(found[:, None] - found) > 1, True, trials, times)
+        text = f"{len(found)} stretches of {size * windows.window:.3g} s"
+        return cls(
+            labels,
+            abs(found[:, None] - found) > 1,
+            True,
+            trials,
+            times,
+            continued,
+            text,
+        )
+
+    def take(self, rows: np.ndarray) -> "Blocks":
+        """Select epochs."""
+        names = "labels", "trials", "times", "continued"
+        return replace(self, **{name: getattr(self, name)[rows] for name in names})
 
 
 def viewing_times(windows: Windows, videos: np.ndarray) -> np.ndarray:

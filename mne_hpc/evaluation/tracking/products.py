@@ -49,12 +49,17 @@ def cross_products(
     lags = np.arange(round(RESPONSE[0] * rate), round(RESPONSE[1] * rate) + 1)
     shown = target.at(rate, count)
     given = shown[..., :0] if confounds is None else confounds.at(rate, count)
-    valid = np.isfinite(x.values[..., 0]) & np.isfinite(given).all(-1)
-    valid &= np.isfinite(shown).any(-1)
+    valid = np.isfinite(x.values[..., 0]) & np.isfinite(shown).any(-1)
+    if confounds is not None:  # a response to unknown ones could not be removed
+        before = blocks.continued[:, None].repeat(lags[-1], 1)
+        unknown = np.hstack([before, np.isnan(given).any(-1)])
+        valid &= ~sliding_window_view(unknown, lags[-1] + 1, axis=1).any(-1)
     series = np.nan_to_num(np.concatenate([shown, given], -1), nan=0.0)
     series = signal.lfilter(x.taps, 1, series, axis=1)
     series, _ = _without_trial_mean(series, np.ones_like(valid), blocks, rate)
-    signals, leverage = _without_trial_mean(np.nan_to_num(x.values), valid, blocks, rate)
+    signals, leverage = _without_trial_mean(
+        np.nan_to_num(x.values), valid, blocks, rate
+    )
     padded = np.pad(series, [(0, 0), (lags[-1], -lags[0]), (0, 0)])
     lagged = sliding_window_view(padded, len(lags), axis=1)[..., ::-1]
     steps = windows_at(count, rate, window).clip(max=blocks.labels.shape[1] - 1)

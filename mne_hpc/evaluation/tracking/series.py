@@ -62,7 +62,7 @@ def standardise(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def with_changes(series: Series, squares: bool = False) -> Series:
-    """Standardise, and add each series' absolute change, to which brains respond too."""
+    """Standardise, and add the absolute changes, to which brains respond too."""
     levels = standardise(series.values)[0]
     changes = abs(np.diff(levels, axis=1, prepend=levels[:, :1]))
     changes[np.isfinite(levels) & np.isnan(changes)] = 0

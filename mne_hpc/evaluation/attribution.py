@@ -1,0 +1,144 @@
+"""What each channel type and each channel brings: alone, and beside the others."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+
+from ..data.windows import Windows
+from ..linear.views import MaskView
+from .channel_ridge import ChannelRidge, channel_inputs
+from .readouts import read_out
+from .scoring import Scorer
+
+_MOST_ROWS = 6000
+_DECODING = 0.5  # seconds of signal after a frame
+
+
+def by_type(
+    pipeline: Pipeline,
+    scorer: Scorer,
+    sets: tuple[Windows, Windows, Windows],
+    errors: dict[str, np.ndarray],
+) -> Iterator[pd.DataFrame]:
+    """Refit the model on each type, and on all other types.
+
+    Parameters
+    ----------
+    pipeline : Pipeline
+    scorer : Scorer
+    sets : tuple of Windows
+        Training, test, and test with mismatched signals.
+    errors : dict of ndarray
+        Of ``predict``, for the model and each control.
+    """
+    train, test, mismatched = sets
+    types = np.array(test.info.get_channel_types())
+    varies = np.ptp(train.data, axis=-1).any((0, 1))
+    found = {
+        tuple(np.flatnonzero(varies)): (errors["model"], errors["mismatched signals"]),
+        (): (errors["no signals"],) * 2,
+    }
+
+    def refit(chosen: np.ndarray) -> tuple[np.ndarray, ...]:
+        if (key := tuple(np.flatnonzero(chosen & varies))) not in found:
+            picks = list(map(int, key))
+            model = clone(pipeline).fit(train.pick(picks))
+            right, wrong = (
+                scorer.errors(read_out(model, "predict", windows.pick(picks)))
+                for windows in (test, mismatched)
+            )
+            found[key] = right, wrong
+        return found[key]
+
+    usable = ~np.isin(test.info.ch_names, test.info["bads"])
+    for kind in dict.fromkeys(types[usable].tolist()):
+        right, wrong = refit(types == kind)
+        without = refit(types != kind)[0]
+        for measure, gain in (
+            ("alone", wrong - right),
+            ("unique", without - errors["model"]),
+        ):
+            yield scorer.add_up(gain).assign(family="type", name=kind, measure=measure)
+
+
+def by_channel(
+    scorer: Scorer, train: Windows, test: Windows, n_steps: int, use_cue: bool
+) -> Iterator[pd.DataFrame]:
+    """Solve each subject's ridge regression with and without each channel."""
+    (known, truth), rate = _targets(scorer, train, test, n_steps, use_cue), scorer.rate
+    seconds = max(1 / rate, 0 if scorer.of_masks else _DECODING)
+
+    def rows_of(
+        windows: Windows, values: np.ndarray, own: np.ndarray, most: int
+    ) -> tuple:
+        epoch, element = np.nonzero(np.isfinite(values[own]).any(-1))
+        epoch, element = (x[:: 1 + len(x) // most] for x in (epoch, element))
+        where = own[epoch], element
+        if not len(epoch):
+            return None, None, where
+        return (
+            channel_inputs(windows[own], epoch, element / rate, seconds),
+            values[where],
+            where,
+        )
+
+    gains = np.full((2, test.shape[2], *truth.shape[:2]), np.nan, np.float32)
+    trained, models = train.identities.by_subject(), {}
+    for subject, own in test.identities.by_subject().items():
+        x, y, where = rows_of(test, truth, own, _MOST_ROWS)
+        teachers = (subject,) if subject in trained else tuple(trained)
+        if teachers not in models:
+            most = _MOST_ROWS // len(teachers)
+            parts = [rows_of(train, known, trained[name], most) for name in teachers]
+            parts = [part[:2] for part in parts if part[0] is not None]
+            if not parts:
+                continue
+            inputs, targets = map(np.concatenate, zip(*parts, strict=True))
+            models = {teachers: ChannelRidge.fit(inputs, np.nan_to_num(targets))}
+        if x is None:
+            continue
+        centred = y - np.ma.masked_invalid(y).mean(0).filled(0)
+        for index, (full, without, alone) in enumerate(models[teachers].predictions(x)):
+            # Twice the covariance is what a mismatch of the signals costs on average.
+            gains[0, index][where] = 2 * np.nansum(
+                centred * (alone - alone.mean(0)), -1
+            )
+            gains[1, index][where] = np.nansum((without - y) ** 2 - (full - y) ** 2, -1)
+    for index, name in enumerate(test.info.ch_names):
+        if name not in test.info["bads"]:
+            for measure, gain in zip(("alone", "unique"), gains[:, index], strict=True):
+                yield scorer.add_up(gain).assign(
+                    family="channel", name=name, measure=measure
+                )
+
+
+def _targets(
+    scorer: Scorer, train: Windows, test: Windows, n_steps: int, use_cue: bool
+) -> list[np.ndarray]:
+    """Give both sets' targets, whose squares add up to the error; NaN if not scored."""
+    if not scorer.of_masks:
+        scale = scorer.spreads * np.isfinite(scorer.spreads).sum() ** 0.5
+        mean = np.nanmean(np.asarray(train.features), (0, 1))
+        return [
+            np.where(
+                windows.valid_at(windows.n_frames, scorer.rate)[..., None],
+                (windows.features - mean) / scale,
+                np.nan,
+            )
+            for windows in (train, test)
+        ]
+    view = MaskView.fit(train)
+    targets = [view.coordinates(w) / view.mean.size**0.5 for w in (train, test)]
+    steps = np.arange(train.shape[1]) % n_steps
+    for step in range(1, n_steps if use_cue else 0):  # what the cue leaves
+        places = np.flatnonzero(steps == step)
+        cues = targets[0][:, places - step] * train.valid[:, places, None]
+        slope = (cues * targets[0][:, places]).sum() / (np.square(cues).sum() + 1e-12)
+        for values in targets:
+            values[:, places] -= slope * values[:, places - step]
+    for values, windows in zip(targets, (train, test), strict=True):
+        values[~windows.hidden(n_steps)] = np.nan
+    return targets

@@ -1,0 +1,100 @@
+"""A ridge regression that can be solved again without each channel, at little cost."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import signal
+
+from ..data.windows import Windows
+from .tracking.aspects import band_edges, continuous
+
+_PENALTIES = np.geomspace(1e-3, 1e3, 13)
+_MOST_INPUTS, _MOST_BINS = 1024, 24
+_LARGEST = 5.0  # standard deviations of an input
+
+
+def channel_inputs(
+    windows: Windows, epochs: np.ndarray, starts: np.ndarray, seconds: float
+) -> np.ndarray:
+    """Describe spans of the signals by their waveform and band power.
+
+    Parameters
+    ----------
+    windows : Windows
+        Of one subject.
+    epochs, starts : ndarray, shape (n_rows,)
+        Each span's epoch, and its seconds from the first window.
+    seconds : float
+        The length of a span.
+
+    Returns
+    -------
+    ndarray of float32, shape (n_rows, n_chans, n_inputs)
+    """
+    x, rate = np.nan_to_num(continuous(windows)[0]), windows.shape[-1] / windows.window
+    bands = band_edges(windows.info["sfreq"]).values()
+    most = min(_MOST_BINS, max(1, int(seconds * rate)))
+    n_bins = np.clip(_MOST_INPUTS // x.shape[-1] - len(bands), min(4, most), most)
+
+    def means(values: np.ndarray, count: int) -> np.ndarray:
+        sums = np.pad(values.cumsum(1, float), [(0, 0), (1, 0), (0, 0)])
+        edges = np.round((starts[:, None] + np.linspace(0, seconds, count + 1)) * rate)
+        ends = sums[epochs[:, None], edges.astype(int).clip(max=values.shape[1])]
+        return (np.diff(ends, axis=1) * count / (seconds * rate)).astype(np.float32).mT
+
+    inputs, steps = [means(x, n_bins)], np.diff(x, axis=1, prepend=x[:, :1])
+    for band in bands:
+        sos = signal.butter(2, band, "bandpass", fs=rate, output="sos")
+        power = means(signal.sosfilt(sos, steps, axis=1) ** 2, 1)
+        inputs.append(np.log(power + np.median(power, 0) / 10 + 1e-12))
+    return np.concatenate(inputs, -1) * windows.good[epochs][..., None]
+
+
+@dataclass
+class ChannelRidge:
+    """The sums of a regression on (n_rows, n_chans, n_inputs), with its penalty."""
+
+    mean: np.ndarray
+    spread: np.ndarray
+    gram: np.ndarray
+    cross: np.ndarray
+    offset: np.ndarray
+
+    @classmethod
+    def fit(cls, x: np.ndarray, y: np.ndarray) -> "ChannelRidge":
+        """Choose the penalty on each half of the rows in turn."""
+        spread = np.where(x.std(0) > 1e-6, x.std(0), np.inf)
+        model = cls(x.mean(0), spread, np.empty(0), np.empty(0), y.mean(0))
+        halves = zip(
+            *(np.array_split(a, 2) for a in (model._scale(x), y - y.mean(0))),
+            strict=True,
+        )
+        sums = [((z.T @ z).astype(float), z.T @ u) for z, u in halves]
+        errors, penalties = np.zeros(len(_PENALTIES)), _PENALTIES * len(x) / 2
+        for (gram, cross), (other_gram, other_cross) in (sums, sums[::-1]):
+            values, vectors = np.linalg.eigh(gram)
+            weights = vectors @ (
+                vectors.T @ cross / (values + penalties[:, None])[..., None]
+            )
+            errors += (weights * (other_gram @ weights - 2 * other_cross)).sum((1, 2))
+        gram, model.cross = (
+            first + second for first, second in zip(*sums, strict=True)
+        )
+        model.gram = gram + penalties[errors.argmin()] * np.eye(len(gram))
+        return model
+
+    def predictions(self, x: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+        """For each channel, yield what all predict, all but it, and it alone."""
+        z, inverse = self._scale(x), np.linalg.inv(self.gram)
+        weights, leverage = inverse @ self.cross, z @ inverse.astype(np.float32)
+        full = z @ weights + self.offset
+        for first in range(0, len(inverse), x.shape[-1]):
+            own = slice(first, first + x.shape[-1])
+            lost = leverage[:, own] @ np.linalg.solve(inverse[own, own], weights[own])
+            alone = z[:, own] @ np.linalg.solve(self.gram[own, own], self.cross[own])
+            yield full, full - lost, alone + self.offset
+
+    def _scale(self, x: np.ndarray) -> np.ndarray:
+        z = ((x - self.mean) / self.spread).clip(-_LARGEST, _LARGEST)
+        return z.reshape(len(z), -1).astype(np.float32)

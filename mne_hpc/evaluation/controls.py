@@ -1,0 +1,109 @@
+"""What a model is compared with."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+
+from ..data.windows import Windows
+from ..estimator.ridge import RidgeDecoder
+from ..linear.clock import Clock
+from .study import Study
+
+MISMATCHED = "mismatched signals"
+
+
+def fit_blind(pipeline: Pipeline, train: Windows) -> Pipeline:
+    """Fit the model without signals. For features it is linear, which does as well."""
+    model = pipeline[-1]
+    if train.mask_bank is None:
+        ridge = RidgeDecoder(model.n_steps, use_signals=False, use_cue=model.use_cue)
+        return Pipeline([("ridge", ridge)]).fit(train)
+    blind = clone(pipeline)
+    blind[-1].set_params(use_signals=False)
+    return blind.fit(train)
+
+
+def linear_part(fitted: Pipeline, train: Windows) -> Pipeline:
+    """Give a RidgeDecoder. The model has solved one already, if it read the signals."""
+    model = fitted[-1]
+    ridge = RidgeDecoder(model.n_steps, use_cue=model.use_cue)
+    if not model.use_signals or model.linear_ is None:
+        return Pipeline([("ridge", ridge)]).fit(train)
+    ridge.linear_, ridge.spec_ = model.linear_, model.spec_
+    return Pipeline([*fitted.steps[:-1], ("linear part", ridge)])
+
+
+def find_donors(
+    subjects: np.ndarray, groups: np.ndarray, times: np.ndarray
+) -> np.ndarray:
+    """Pair each epoch with one of its subject's, or with -1 if there is none.
+
+    The donor is from a distant unit, and at the same time in it where there is one.
+    """
+    table = pd.DataFrame({"subject": subjects, "group": groups, "time": times})
+    donors = np.full(len(table), -1)
+    for _, own in table.sort_values("time", kind="stable").groupby("subject"):
+        units = [unit.index.to_numpy() for _, unit in own.groupby("group")]
+        if len(units) > 1:
+            for index, rows in enumerate(units):
+                donors[rows] = np.resize(units[index - len(units) // 2], len(rows))
+        elif np.ptp(own["time"]):
+            donors[units[0]] = np.roll(units[0], len(own) // 2)
+    return donors
+
+
+def mismatch(study: Study, train: np.ndarray, test: np.ndarray) -> Windows:
+    """Give the test epochs the signals that were recorded during something else."""
+    subjects = study.windows.identities.subjects
+    found = find_donors(subjects[test], study.groups.labels[test], study.times[test])
+    donors = test[found]
+    for subject in np.unique(subjects[test][found < 0]):
+        lonely = (found < 0) & (subjects[test] == subject)
+        own = np.setdiff1d(np.flatnonzero(subjects == subject), test)
+        donors[lonely] = np.resize(own if len(own) else train, lonely.sum())
+    return with_target(study.windows[donors], study.windows, test)
+
+
+def with_target(windows: Windows, source: Windows, rows: np.ndarray) -> Windows:
+    """Put the masks and features of some other epochs in the place of their own."""
+    return replace(
+        windows,
+        mask_index=None if source.mask_index is None else source.mask_index[rows],
+        features=None if source.features is None else source.features[rows],
+    )
+
+
+def as_noise(windows: Windows, seed: int) -> Windows:
+    """Swap the signals for white noise of each subject's typical offset and size."""
+    data = np.random.default_rng(seed).standard_normal(windows.shape, np.float32)
+    offsets, spreads = windows.data.mean(-1), windows.data.std(-1)
+    tail = windows.tail.copy()
+    for own in windows.identities.by_subject().values():
+        valid = windows.valid[own]
+        if valid.any():
+            offset, spread = (
+                np.median(x[own][valid], 0)[:, None] for x in (offsets, spreads)
+            )
+            data[own] = data[own] * spread + offset
+            tail[own] = 0 * tail[own] + data[own, 0, :, : tail.shape[-1]]
+    return replace(windows, data=data, tail=tail)
+
+
+def baselines(train: Windows, test: Windows, n_steps: int) -> dict[str, np.ndarray]:
+    """Predict the training mean throughout, and each sequence's cue."""
+    if (masks := test.masks) is not None:
+        cues = masks[:, ::n_steps].repeat(n_steps, axis=1)[:, : test.shape[1]]
+        mean = np.broadcast_to(train.mean_mask(), masks.shape)
+        return {"copy the cue": cues, "mean mask": mean}
+    assert train.features is not None and test.features is not None and test.fps
+    mean = np.nanmean(train.features[train.valid_at(train.n_frames, test.fps)], 0)
+    hidden = Clock(test.fps, 0, test.window).hidden(test.n_frames, n_steps)
+    latest = np.maximum.accumulate(np.where(hidden, 0, np.arange(len(hidden))))
+    cues = test.features[:, latest]
+    return {
+        "copy the cue": np.where(np.isnan(cues), mean, cues),
+        "mean": np.broadcast_to(mean, cues.shape),
+    }

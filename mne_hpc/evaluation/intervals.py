@@ -1,0 +1,55 @@
+"""Confidence intervals and tests of means over subjects and stimuli."""
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from .scoring import CELL
+
+# Folds train on each other's test data, so their scores vary more than those of
+# independent stimuli would (Nadeau & Bengio, 2003).
+_SHARED_TRAINING = 2.0
+
+
+def interval(totals: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+    """Give each mean ``value``, and the ``low`` and ``high`` of its 95% interval.
+
+    Stimuli and subjects each add their variance, with their own Student's t (Banerjee,
+    1961). A single subject adds none. With a single stimulus there is no interval.
+    """
+    value, by_stimulus, n_stimuli = _variance(totals, by, ["group"])
+    _, by_subject, n_subjects = _variance(totals, by, ["subject"])
+    squares = _SHARED_TRAINING * by_stimulus * stats.t.ppf(0.975, n_stimuli - 1) ** 2
+    squares += (by_subject * stats.t.ppf(0.975, n_subjects - 1) ** 2).fillna(0)
+    half = np.sqrt(squares)
+    return pd.DataFrame({"value": value, "low": value - half, "high": value + half})
+
+
+def above_zero(totals: pd.DataFrame, by: list[str]) -> pd.Series:
+    """Give each mean's one-sided p-value, for these subjects and stimuli."""
+    value, variance, count = _variance(totals, by, ["group", "part"])
+    t = value / np.sqrt(_SHARED_TRAINING * variance + 1e-14)
+    return pd.Series(stats.t.sf(t, count - 1), value.index).fillna(1.0)
+
+
+def gains(totals: pd.DataFrame) -> pd.DataFrame:
+    """Subtract the model's errors from each control's, cell by cell."""
+    keys = ["readout", *CELL]
+    sums = totals.groupby(["model", *keys], sort=False)[["total", "n"]].sum()
+    own = sums.xs("model")["total"].rename("own")
+    table = sums.drop("model", level="model").reset_index().join(own, on=keys)
+    return table.assign(total=table["total"] - table.pop("own"))
+
+
+def _variance(
+    totals: pd.DataFrame, by: list[str], unit: list[str]
+) -> tuple[pd.Series, pd.Series, pd.Series]:
+    """Give each mean, its variance from sampling these units, and their number."""
+    units = totals.groupby([*by, *unit], sort=False)[["total", "n"]].sum()
+    groups = units.groupby(by, sort=False)
+    whole, count = groups.transform("sum"), groups.size()
+    shares = units["n"] / whole["n"]
+    residuals = (units["total"] - units["n"] * whole["total"] / whole["n"]) / whole["n"]
+    squares = (residuals**2 / (1 - shares).clip(lower=1e-9)).groupby(by, sort=False)
+    sums = groups.sum()
+    return sums["total"] / sums["n"], squares.sum().where(count > 1), count

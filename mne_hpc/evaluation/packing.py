@@ -1,0 +1,120 @@
+"""An evaluation's parts as JSON and tensors. Nothing in them names code to run."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import mne
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ..data.identity import Identities, Stimulus, as_rows
+from ..data.windows import Windows
+
+
+@dataclass
+class Pack:
+    """The tensors of one file. Plain data refer to them by name."""
+
+    tensors: dict[str, Tensor] = field(default_factory=dict)
+
+    def put(self, value: Any) -> Any:
+        """Make plain data of a value. Each part is a pair of its kind and contents."""
+        match value:
+            case np.ndarray() if value.dtype.kind not in "OU":
+                return self.put(torch.from_numpy(value.copy())) | {"kind": "array"}
+            case np.ndarray():
+                codes, items = pd.factorize(value, use_na_sentinel=False)
+                kind, parts = "objects", [codes.astype(np.int32), items.tolist()]
+            case Tensor():
+                self.tensors[name := str(len(self.tensors))] = value
+                return {"kind": "tensor", "parts": name}
+            case pd.DataFrame():
+                index = value.index
+                levels = [index.get_level_values(k) for k in range(index.nlevels)]
+                columns = [value.iloc[:, k] for k in range(value.shape[1])]
+                arrays = [[x.to_numpy() for x in own] for own in (levels, columns)]
+                kind, parts = "table", [[*index.names], [*value.columns], *arrays]
+            case mne.Info():
+                kind, parts = "info", _describe_info(value)
+            case mne.Evoked():
+                kind = "evoked"
+                parts = [value.data, value.info, value.tmin, value.comment, value.nave]
+            case Windows():
+                text = value.metadata.to_json(orient="split", default_handler=str)
+                own = vars(value) | {"metadata": text, "segmenter": None}
+                kind, parts = "windows", [own]
+            case Identities():
+                kind, parts = "identities", [vars(value)]
+            case Stimulus():
+                kind, parts = "stimulus", list(value)
+            case dict():
+                kind, parts = "dict", [list(value), list(value.values())]
+            case list() | tuple():
+                kind, parts = "list" if isinstance(value, list) else "tuple", [*value]
+            case _:
+                return value
+        return {"kind": kind, "parts": [self.put(part) for part in parts]}
+
+    def get(self, plain: Any) -> Any:
+        """Undo :meth:`put`."""
+        if not isinstance(plain, dict):
+            return plain
+        if plain["kind"] in ("tensor", "array"):
+            tensor = self.tensors[plain["parts"]]
+            return tensor if plain["kind"] == "tensor" else tensor.numpy()
+        return _MAKERS[plain["kind"]](*map(self.get, plain["parts"]))
+
+
+def _describe_info(info: mne.Info) -> list[Any]:
+    sensors = {
+        name: np.array([channel[name] for channel in info["chs"]])
+        for name in ("loc", "coil_type", "coord_frame")
+    }
+    layout = [info.ch_names, info["sfreq"], info.get_channel_types()]
+    return [layout, sensors, list(info["bads"]), info["description"]]
+
+
+def _make_info(
+    layout: list[Any], sensors: dict[str, np.ndarray], bads: list[str], text: str | None
+) -> mne.Info:
+    info = mne.create_info(*layout, verbose="error")
+    for name, values in sensors.items():
+        for channel, value in zip(info["chs"], values, strict=True):
+            channel[name] = value if value.ndim else int(value)
+    info["bads"], info["description"] = bads, text
+    return info
+
+
+def _make_table(
+    names: list[Any], labels: list[Any], levels: list[Any], columns: list[Any]
+) -> pd.DataFrame:
+    index = pd.MultiIndex.from_arrays(levels, names=names)
+    table = pd.DataFrame(dict(enumerate(columns)), range(len(index)))
+    table.index = index if len(names) > 1 else index.get_level_values(0)
+    return table.set_axis(labels, axis=1)
+
+
+def _make_windows(parts: dict[str, Any]) -> Windows:
+    return Windows(
+        **parts | {"metadata": pd.DataFrame(**json.loads(parts["metadata"]))}
+    )
+
+
+_MAKERS: dict[str, Any] = {
+    "objects": lambda codes, items: as_rows(items)[codes],
+    "table": _make_table,
+    "info": _make_info,
+    "evoked": lambda *parts: mne.EvokedArray(*parts, verbose="error"),
+    "windows": _make_windows,
+    "identities": lambda parts: Identities(**parts),
+    "stimulus": lambda name, key, file, still: Stimulus(
+        name, key, file and Path(file), still
+    ),
+    "dict": lambda keys, values: dict(zip(keys, values, strict=True)),
+    "list": lambda *items: list(items),
+    "tuple": lambda *items: items,
+}

@@ -1,0 +1,120 @@
+"""The files of evaluations, and of their single splits."""
+
+import warnings
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+
+from ..estimator.coder import HybridPredictiveCoder
+from ..estimator.fitted import PREFIX, Fitted
+from ..estimator.ridge import RidgeDecoder
+from ..estimator.saving import pack_model, unpack_model
+from ..estimator.storage import read_file, write_file
+from ..models.network import HybridPredictiveNet
+from .job import Outcome
+from .packing import Pack
+from .protocols import Split
+from .tracking.procedure import Tracking
+
+
+def save_evaluation(result: Any, path: Path) -> None:
+    """Write every field of an evaluation."""
+    parts = {field.name: getattr(result, field.name) for field in fields(result)}
+    parts["models"] = [_pack_model(model) for model in result.models]
+    if any(m and not p for m, p in zip(result.models, parts["models"], strict=True)):
+        warnings.warn(
+            "The fitted models are not stored, since they have steps or classes of "
+            "your own. Everything else is.",
+            stacklevel=3,
+        )
+    _write(path, "evaluation", parts | {"tracking": vars(result.tracking)})
+
+
+def load_evaluation(path: Path, encoder: Any) -> dict[str, Any]:
+    """Read an evaluation's fields."""
+    parts = _read(path, "evaluation")
+    return parts | {
+        "models": [
+            _unpack_model(model, encoder, "auto", path) for model in parts["models"]
+        ],
+        "splits": [Split(*split) for split in parts["splits"]],
+        "tracking": Tracking(**parts["tracking"]),
+    }
+
+
+def save_outcome(path: Path, outcome: Outcome) -> None:
+    """Write what one split yielded."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* is not stored in the file")
+        model = _pack_model(outcome.model)
+    _write(path, "split", {"model": model, "tables": outcome.tables})
+
+
+def load_outcome(path: Path, pipeline: Pipeline) -> Outcome:
+    """Read what a split yielded when this pipeline was fitted."""
+    parts, params = _read(path, "split"), pipeline[-1].get_params(deep=False)
+    model = _unpack_model(
+        parts["model"], params.get("encoder"), params.get("device"), path
+    )
+    return Outcome(model, parts["tables"])
+
+
+def _write(path: Path, kind: str, parts: dict[str, Any]) -> None:
+    pack = Pack()
+    write_file(path, kind, {"parts": pack.put(parts)}, pack.tensors)
+
+
+def _read(path: Path, kind: str) -> dict[str, Any]:
+    description, tensors = read_file(path, kind)
+    return Pack(tensors).get(description["parts"])
+
+
+def _pack_model(pipeline: Pipeline | None) -> dict[str, Any] | None:
+    """Give None for a model that cannot be told without its code."""
+    if pipeline is None or len(pipeline) > 1:
+        return None
+    name, model = pipeline.steps[0]
+    if type(model) is RidgeDecoder:
+        nothing = np.empty(0, int)
+        fitted = Fitted(
+            model.spec_, 0, {}, model.linear_, None, model.exposure_, nothing, nothing
+        )
+        state = {PREFIX + key: value for key, value in fitted.to_tensors().items()}
+        return {"step": name, "ridge": model.get_params(), "state": state}
+    if type(model) is HybridPredictiveCoder and model.module is HybridPredictiveNet:
+        description, state = pack_model(model)
+        return {"step": name, "coder": description, "state": dict(state)}
+    return None
+
+
+def _unpack_model(
+    packed: dict[str, Any] | None, encoder: Any, device: Any, path: Path
+) -> Pipeline | None:
+    if packed is None:
+        return None
+    model: Any
+    if "ridge" in packed:
+        model, fitted = (
+            RidgeDecoder(**packed["ridge"]),
+            Fitted.from_state(packed["state"]),
+        )
+        model.spec_, model.linear_, model.exposure_ = (
+            fitted.spec,
+            fitted.linear,
+            fitted.exposure,
+        )
+    elif packed["coder"]["encoder"] and encoder is None:
+        return None
+    else:
+        model = unpack_model(
+            HybridPredictiveCoder,
+            packed["coder"],
+            packed["state"],
+            encoder,
+            device,
+            path,
+        )
+    return Pipeline([(packed["step"], model)])

@@ -1,0 +1,120 @@
+"""The recordings, laid out as units that can be held out."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from ..data.splits import Groups, overlap
+from ..data.stretches import cut_stretches
+from ..data.windows import Windows
+from .tracking.blocks import viewing_times
+from .tracking.series import standardise
+
+_N_STRETCHES, _LEAST_STRETCHES = 12, 6
+_LEAST_GAP = 2.0  # seconds
+_ENOUGH_UNITS = 12  # for the test of the gain; fewer are divided into parts
+
+
+@dataclass(frozen=True)
+class Study:
+    """Windows, and where each epoch lies.
+
+    Attributes
+    ----------
+    windows : Windows
+        A single film is cut into stretches.
+    groups : Groups
+        The units that are held out.
+    n_steps : int
+        Windows in a sequence.
+    times : ndarray, shape (n_epochs,)
+        Seconds from the start of the film, or else of the unit, to the first window.
+    spreads : ndarray, shape (n_features,)
+        The features' standard deviations; infinite where constant, empty with masks.
+    """
+
+    windows: Windows
+    groups: Groups
+    n_steps: int
+    times: np.ndarray
+    spreads: np.ndarray
+
+    @classmethod
+    def of(cls, windows: Windows, groups: Groups, n_steps: int, cut: bool) -> "Study":
+        """Lay windows out. Without ``cut``, the epochs stay as they are."""
+        if groups.unit == "stretches" or not groups.labels.any():
+            windows, groups = _divide_film(windows, n_steps, cut)
+            times = windows.identities.stretches[:, 0]
+        elif groups.unit == "stimuli":
+            times = viewing_times(windows, groups.labels)
+        else:
+            labels = pd.Series(groups.labels)
+            places = labels.groupby([windows.identities.subjects, labels]).cumcount()
+            times = places.to_numpy() * windows.duration
+        spreads = np.empty(0)
+        if windows.mask_bank is None:
+            spreads = standardise(np.asarray(windows.features))[1]
+        return cls(windows, groups, n_steps, times, spreads)
+
+    @property
+    def gap(self) -> float:
+        """Seconds of a single film that lie unused between training and test."""
+        if self.groups.unit != "stretches":
+            return 0.0
+        return max(_LEAST_GAP, self.n_steps * self.windows.window)
+
+    @property
+    def window_times(self) -> np.ndarray:
+        """The same as ``times`` for each window, (n_epochs, n_windows)."""
+        return self.times[:, None] + self.windows.times - self.windows.starts[:, None]
+
+    @property
+    def parts(self) -> np.ndarray:
+        """Each window's part of its unit, (n_epochs, n_windows)."""
+        labels, times = self.groups.labels, self.window_times
+        if self.groups.unit == "stretches":
+            return np.zeros(times.shape, int)
+        count = math.ceil(_ENOUGH_UNITS / (labels.max() + 1))
+        valid = pd.Series(np.where(self.windows.valid, times, np.nan).ravel())
+        ranks = valid.groupby(labels.repeat(times.shape[1])).rank(pct=True).fillna(0)
+        return (ranks.to_numpy() * (count - 1e-6)).astype(int).reshape(times.shape)
+
+    def trainable(self, train: np.ndarray, test: np.ndarray) -> np.ndarray:
+        """Mark the valid windows of some epochs that are not close to the test's."""
+        valid = self.windows.valid[train]
+        if not self.gap:
+            return valid
+        spans = np.add.outer(self.window_times[train].ravel(), [0, self.windows.window])
+        margin = self.gap - 1e-6
+        near = self.times[test, None] + [-margin, self.windows.duration + margin]
+        return valid & ~overlap(spans, near).reshape(valid.shape)
+
+    def training(self, train: np.ndarray, test: np.ndarray) -> Windows:
+        """Give the windows to train on."""
+        windows = self.windows[train]
+        if self.gap:
+            windows = replace(windows, valid=self.trainable(train, test))
+            windows.data[~windows.valid] = 0
+            windows.tail[~windows.valid[:, -1]] = np.nan
+        return windows
+
+
+def _divide_film(windows: Windows, n_steps: int, cut: bool) -> tuple[Windows, Groups]:
+    """Label stretches by their time in the film, alike for all viewers."""
+    span = np.ptp(windows.identities.stretches)
+    if cut and windows.duration > span / _LEAST_STRETCHES:
+        sequences = max(1, round(span / windows.window / n_steps / _N_STRETCHES))
+        windows = cut_stretches(windows, min(sequences * n_steps, windows.shape[1]))
+        if not (kept := windows.hidden(n_steps).any(1)).all():
+            windows = windows[kept]
+    starts = windows.identities.stretches[:, 0]
+    if len(windows) < 2 or np.ptp(starts) < windows.duration / 2:
+        raise ValueError(
+            f"There is one stimulus, and {span:.3g} s of it cannot be divided into "
+            "stretches for training and test. Give a longer one, or several."
+        )
+    length = windows.duration * max(1, round(span / windows.duration / _N_STRETCHES))
+    places = ((starts - starts.min()) / length + 1e-3).astype(int)
+    return windows, Groups(np.unique(places, return_inverse=True)[1], "stretches")

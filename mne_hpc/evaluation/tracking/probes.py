@@ -1,0 +1,132 @@
+"""Views of one subject's cross-products, each of which becomes a statistic."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import fft
+
+from ...linear.regression import inverse_root
+from .aspects import BANDS, spatial_whitener
+from .products import Products
+
+# What responses tend to look like: smooth, and largest from 50 to 300 ms.
+_SMOOTHNESS = 0.025  # seconds
+_LATENCIES, _WEIGHTS = (-0.1, 0, 0.05, 0.3, 0.6), (0.05, 0.3, 1, 1, 0.4)
+_RIDGE = 10.0
+_LATENCY_STEP = 0.025
+
+
+class Probe(NamedTuple):
+    """Each block's weighted cross-products.
+
+    Attributes
+    ----------
+    values : ndarray, shape (n_blocks, n_series, n_lags, n_signals)
+    shares : ndarray, shape (n_series,)
+        The part of the blocks' own squares by which they agree by chance.
+    """
+
+    values: np.ndarray
+    shares: np.ndarray
+
+    def part(self, series: slice, *others: Any) -> "Probe":
+        """Select among the series, lags and signals."""
+        return Probe(self.values[:, series, *others], self.shares[series])
+
+    def mix(self, weights: np.ndarray) -> "Probe":
+        """Combine the signals."""
+        return self._replace(values=self.values @ weights)
+
+
+Key = tuple[str, str, str]  # family, name, and member among that name's statistics
+Probes = Iterator[tuple[Key, Probe]]
+_ALL = slice(None)
+
+
+def smoothing(lags: np.ndarray) -> np.ndarray:
+    """Give the matrix that smooths a response over its lags."""
+    return np.exp(-np.square(lags[:, None] - lags) / 2 / _SMOOTHNESS**2)
+
+
+def waveform_probes(
+    products: Products, kind: str, names: list[str], detailed: bool
+) -> Probes:
+    """Yield probes of one type's waveform, by family, name and member."""
+    lags, whitener = products.lags, spatial_whitener(products.noise)
+    usual = _weigh(products, _taper(lags)[:, None] * smoothing(lags))
+    white, half = usual.mix(whitener), usual.values.shape[1] // 2
+    yield ("type", kind, "level"), white.part(slice(half))
+    yield ("type", kind, "change"), white.part(slice(half, None))
+    if not detailed:
+        return
+    scaled = usual.mix(np.diag(1 / _sizes(products.noise)))
+    for index, name in enumerate(names):
+        yield ("channel", name, "level"), scaled.part(_ALL, _ALL, [index])
+    even = _weigh(products, smoothing(lags)).mix(whitener)
+    step = lags[1] - lags[0]
+    for index in range(0, len(lags), max(1, round(_LATENCY_STEP / step))):
+        yield ("latency", f"{lags[index]:.3f}", kind), even.part(_ALL, [index])
+    cosines = fft.dct(np.eye(len(lags)), norm="ortho", axis=0)
+    bands = np.digitize(np.arange(len(lags)) / 2 / len(lags) / step, [*BANDS.values()])
+    for number, name in enumerate(BANDS, start=1):
+        if (bands == number).any():
+            band = _weigh(products, cosines[bands == number] * _taper(lags))
+            yield ("band", f"{name} waveform", kind), band.mix(whitener)
+
+
+def power_probes(
+    products: Products, kind: str, names: list[str], bands: list[str], detailed: bool
+) -> Probes:
+    """Yield probes of one type's band power, by family, name and member."""
+    lags = products.lags
+    # Power follows within some hundreds of milliseconds, and not to the bin.
+    usual = _weigh(products, np.exp(-np.square(lags[:, None] - lags) / 0.1))
+    usual = usual.part(slice(usual.values.shape[1] // 2))
+    sizes = _sizes(products.noise)
+    usual = usual._replace(values=usual.values / sizes)
+    places = np.arange(usual.values.shape[-1]).reshape(len(bands), 2, len(names))
+    sources = [
+        usual.part(_ALL, _ALL, own).mix(
+            spatial_whitener(products.noise[:, own] / sizes[own])
+        )
+        for own in places[:, 1]
+    ]
+    joined = np.concatenate([source.values for source in sources], -1)
+    yield ("type", kind, "power"), usual._replace(values=joined)
+    if detailed:
+        for band, source in zip(bands, sources, strict=True):
+            yield ("band", f"{band} power", kind), source
+        for index, name in enumerate(names):
+            yield (
+                ("channel", name, "power"),
+                usual.part(_ALL, _ALL, places[:, 0, index]),
+            )
+
+
+def _sizes(samples: np.ndarray) -> np.ndarray:
+    sizes = np.sqrt(np.square(samples).sum(0) / max(len(samples), 1), dtype=np.float32)
+    return np.where(sizes > 1e-6 * sizes.max(), sizes, np.inf)
+
+
+def _taper(lags: np.ndarray) -> np.ndarray:
+    return np.interp(lags, _LATENCIES, _WEIGHTS)
+
+
+def _weigh(products: Products, prior: np.ndarray) -> Probe:
+    """Weigh the lags by a prior, and give each series the same say."""
+    n_blocks, size, n_signals = products.cross.shape
+    n_lags = len(products.lags)
+    values = np.zeros((n_blocks, size // n_lags, len(prior), n_signals), np.float32)
+    lost = np.zeros(size // n_lags)
+    for series, first in enumerate(range(0, size, n_lags)):
+        own = slice(first, first + n_lags)
+        gram = products.gram[own, own]
+        if np.trace(prior @ gram @ prior.T) > 1e-9:
+            weights = inverse_root(prior @ gram @ prior.T, _RIDGE) @ prior
+            covariance = weights @ gram @ weights.T
+            values[:, series] = weights @ products.cross[:, own]
+            values[:, series] /= np.linalg.norm(covariance) ** 0.5
+            absorbed = weights @ products.absorbed[own, own] @ weights.T
+            lost[series] = min(np.trace(absorbed) / np.trace(covariance), 0.99)
+    return Probe(values, lost / (1 - lost))

@@ -1,0 +1,137 @@
+"""Test all subjects and channel types, with one set of flips."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import mne
+import numpy as np
+import pandas as pd
+
+from ...data.splits import Groups
+from ...data.windows import Windows
+from ...linear.clock import Clock
+from ...progress import progress
+from .aspects import band_power, continuous, waveform
+from .blocks import Blocks
+from .flips import draw_signs, p_value
+from .probes import power_probes, waveform_probes
+from .products import cross_products
+from .response import mean_responses, solve_response
+from .series import Series, describe_target, principal, with_changes
+from .tally import Tally
+
+_TOP_RATE = 64.0  # bins a second
+
+
+@dataclass
+class Tracking:
+    """The outcome of the ``plain`` test, and of that ``beyond`` any confounds.
+
+    Attributes
+    ----------
+    flips : DataFrame
+        Each test's statistic under each flip, the true signs first.
+    subjects : DataFrame
+        Each subject's own p-value in each test.
+    evidence : DataFrame
+        ``z`` and corrected ``p_value``, by ``test``, ``family`` and ``name``.
+    responses : dict of mne.Evoked
+        The mean response to each series of the target, with the confounds held still.
+    blocks : str
+        What was flipped.
+    """
+
+    flips: pd.DataFrame
+    subjects: pd.DataFrame
+    evidence: pd.DataFrame
+    responses: dict[str, mne.Evoked]
+    blocks: str
+
+    def p_value(self, test: str) -> float:
+        """Give the p-value of all subjects together, or NaN if there was no test."""
+        if test not in self.flips:
+            return float("nan")
+        scores = self.flips[test].to_numpy()
+        return p_value(scores[0], scores)
+
+
+def track(
+    windows: Windows,
+    groups: Groups,
+    confounds: Series | None,
+    n_flips: int,
+    seed: int,
+    detailed: bool = True,
+) -> Tracking:
+    """Test whether the signals follow the target.
+
+    Parameters
+    ----------
+    windows : Windows
+        With masks, or else features.
+    groups : Groups
+        What the epochs show.
+    confounds : Series | None
+    n_flips : int
+    seed : int
+    detailed : bool
+        Whether to find the responses, and the evidence by latency, channel and band.
+
+    Returns
+    -------
+    Tracking
+    """
+    target, blocks = principal(describe_target(windows)), Blocks.of(windows, groups)
+    signs = draw_signs(len(blocks.apart), n_flips, seed)
+    fps = min(target.fps, _TOP_RATE)
+    rate = Clock(fps, windows.shape[-1] / windows.window, windows.window).rate
+    shown = with_changes(target)
+    # For the waveform and for the power, which goes with a response's square.
+    given: dict[str, list[Series | None]] = {"plain": [None, None]}
+    if confounds is not None:
+        given["beyond"] = [with_changes(confounds, both) for both in (False, True)]
+    tallies = {test: Tally(blocks.apart, signs) for test in given}
+    subjects, kernels, lags = {}, [], np.empty(0)
+    everyone = windows.identities.by_subject().items()
+    for subject, rows in progress(everyone, "Testing", unit=" subjects", delay=2):
+        own = {test: Tally(blocks.apart, signs) for test in given}
+        y, laid = shown.take(rows), blocks.take(rows)
+        for kind, picks, part in _by_type(windows[rows]):
+            (x, units), names = continuous(part), part.info.ch_names
+            wave, (power, bands) = waveform(x, part, rate), band_power(x, part)
+            for test, held in given.items():
+                fast, slow = (series and series.take(rows) for series in held)
+                sums = cross_products(wave, y, fast, laid, part.window)
+                probes = [*waveform_probes(sums, kind, names, detailed)]
+                if bands:
+                    more = cross_products(power, y, slow, laid, part.window)
+                    probes += power_probes(more, kind, names, bands, detailed)
+                for key, probe in probes:
+                    tallies[test].add(key, probe)
+                    if key[0] == "type":
+                        own[test].add(key, probe)
+            if detailed:
+                kernels.append((picks, solve_response(sums, units)))
+                lags = sums.lags
+        scores = {test: tally.finish()[1] for test, tally in own.items()}
+        subjects[subject] = {test: p_value(z[0], z) for test, z in scores.items()}
+
+    found = {test: tally.finish() for test, tally in tallies.items()}
+    tables = [table.assign(test=test) for test, (table, _) in found.items()]
+    return Tracking(
+        pd.DataFrame({test: scores for test, (_, scores) in found.items()}),
+        pd.DataFrame(subjects).T.rename_axis("subject"),
+        pd.concat(tables).set_index(["test", "family", "name"]),
+        mean_responses(kernels, lags, target, windows.info),
+        blocks.description,
+    )
+
+
+def _by_type(windows: Windows) -> Iterator[tuple[str, list[int], Windows]]:
+    """Yield each channel type that has signals, with its positions and its windows."""
+    types = np.array(windows.info.get_channel_types())
+    for kind in dict.fromkeys(types.tolist()):
+        picks = np.flatnonzero(types == kind).tolist()
+        part = windows if len(picks) == len(types) else windows.pick(picks)
+        if part.data[part.valid].any():
+            yield kind, picks, part
