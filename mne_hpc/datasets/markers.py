@@ -1,8 +1,8 @@
 """Find the annotations that start and stop the stimuli."""
 
 import os
-import warnings
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,10 @@ from ..data.identity import label_key
 from ..data.marks import without_type
 from ..data.sources import is_picture, is_video
 from ..stimuli.frames import video_duration
+from .remarks import warn
 
 Stimuli = str | Path | Mapping[Any, Any]
+Markers = str | int | Sequence[str | int] | None
 
 _NO_ONSET = (
     r"(?i)(?:^|[^a-z])(?:resp|button|press|key|click|answer|rating|feedback|fix|stop|"
@@ -39,15 +41,57 @@ def read_notes(raw: mne.io.BaseRaw) -> pd.DataFrame:
     )
 
 
+def mark_notes(
+    notes: pd.DataFrame, stimuli: Stimuli, stop: Markers, tick: Markers, on_missing: str
+) -> pd.DataFrame:
+    """Say what each annotation means.
+
+    ``role`` is "stop", "tick" or "". ``stimulus`` is the file or label that the row
+    names, or "", and ``described`` whether its description does so.
+    """
+    role = pd.Series("", notes.index)
+    for argument, keys in (("stop", stop), ("tick", tick)):
+        found = match_markers(as_list(keys), notes["description"], argument, on_missing)
+        role[notes["description"].isin(list(found))] = argument
+    free = notes[role == ""]
+    names = dict.fromkeys([*free["description"], *free["stim_file"]])
+    if isinstance(stimuli, Mapping):
+        found = match_markers(stimuli, names, "stimuli", on_missing)
+        files = {name: str(stimuli[key]) for name, key in found.items()}
+    else:
+        folder = Folder(stimuli)
+        files = {name: file for name in names if (file := folder.require(name))}
+    if not files:
+        raise ValueError(
+            f"No annotation names a stimulus in {stimuli}. Their descriptions are "
+            f"{sorted(set(free['description']))[:10]}."
+        )
+    described = notes["description"].isin(list(files))
+    named = notes["description"].where(described, notes["stim_file"]).map(files)
+    stimulus = named.where(role == "").fillna("")
+    return notes.assign(role=role, stimulus=stimulus, described=described)
+
+
+def as_list(keys: Any) -> list[Any]:
+    """Make a list of one key, several, or None."""
+    if pd.api.types.is_list_like(keys):
+        return list(keys)
+    return [] if keys is None else [keys]
+
+
 def match_markers(
     keys: Iterable[Any], names: Iterable[str], argument: str, on_missing: str
 ) -> dict[str, Any]:
     """Map the names of markers to the keys that mean them, however each is padded."""
-    names, missing = sorted(set(names) - {""}), []
+    spellings, missing = Spellings(names), []
     found: dict[str, Any] = {}
     # Exact spellings come last, and so win.
-    for key in sorted(keys, key=lambda key: key in names):
-        matches = _spelt_alike(key, names)
+    for key in sorted(keys, key=lambda key: key in spellings.names):
+        matches = spellings.find(key)
+        if len(set(map(_plain, matches))) > 1:
+            raise ValueError(
+                f"{key!r} may stand for any of {matches}. Spell it in full."
+            )
         for name in matches:
             if name in found and key != name:
                 raise ValueError(
@@ -58,66 +102,72 @@ def match_markers(
     if missing and on_missing != "ignore":
         message = (
             f"No annotation matches {missing} in {argument}. Their descriptions are "
-            f"{names[:20]}. If that is as it should be, pass on_missing='ignore'."
+            f"{sorted(spellings.names)[:20]}. If that is as it should be, pass "
+            "on_missing='ignore'."
         )
         if on_missing == "raise":
             raise ValueError(message)
-        warnings.warn(message, stacklevel=4)
+        warn(message)
     return found
 
 
-def _spelt_alike(key: Any, names: list[str]) -> list[str]:
-    def plain(text: Any) -> str:
-        return label_key("".join(label_key(text).split()))
+class Spellings:
+    """The names of markers, to be looked up however a key is padded."""
 
-    if same := [name for name in names if plain(name) == plain(key)]:
-        # Names that differ in case or in their zeros alone may be different markers.
-        exact = [name for name in same if name.split() == str(key).split()]
-        return exact or same
-    bare = plain(without_type(str(key)))
-    wanted = {bare, f"s{bare}"} if bare.isdigit() else {bare}
-    typed = without_type(str(key)) != str(key).strip()
-    alike = [
-        name
-        for name in names
-        if plain(without_type(name)) in wanted and not (typed and "/" in name)
-    ]
-    if len(set(map(plain, alike))) > 1:
-        raise ValueError(f"{key!r} may stand for any of {alike}. Spell it in full.")
-    return alike
+    def __init__(self, names: Iterable[str]) -> None:
+        self.names = set(names) - {""}
+        self._full, self._bare = defaultdict(list), defaultdict(list)
+        for name in sorted(self.names):
+            self._full[_plain(name)].append(name)
+            self._bare[_plain(without_type(name))].append(name)
+
+    def find(self, key: Any) -> list[str]:
+        """List the names that a key may mean."""
+        if same := self._full.get(_plain(key)):
+            # Names that differ in case or in their zeros alone may be different markers.
+            return [name for name in same if name.split() == str(key).split()] or same
+        bare = _plain(without_type(str(key)))
+        typed = without_type(str(key)) != str(key).strip()
+        return [
+            name
+            for wanted in ([bare, f"s{bare}"] if bare.isdigit() else [bare])
+            for name in self._bare.get(wanted, [])
+            if not (typed and "/" in name)
+        ]
 
 
-def find_stimuli(
-    notes: pd.DataFrame, stimuli: Stimuli, raw: mne.io.BaseRaw, on_missing: str
-) -> pd.DataFrame:
-    """Give the annotations at which a ``stimulus`` starts.
+def _plain(text: Any) -> str:
+    return label_key("".join(label_key(text).split())).replace("\\", "/")
+
+
+def find_onsets(notes: pd.DataFrame, raw: mne.io.BaseRaw) -> pd.DataFrame:
+    """Give those of the marked annotations at which a ``stimulus`` starts.
 
     ``whole`` is the samples that its file lasts, or NaN if it is no video file.
     """
-    names = dict.fromkeys([*notes["description"], *notes["stim_file"]])
-    if isinstance(stimuli, Mapping):
-        keys = match_markers(stimuli, names, "stimuli", on_missing)
-        files = {name: str(stimuli[key]) for name, key in keys.items()}
-    else:
-        folder = _Folder(Path(stimuli).expanduser().absolute())
-        files = {name: file for name in names if (file := folder.find(name))}
-    if not files:
-        raise ValueError(
-            f"No annotation names a stimulus in {stimuli}. Their descriptions are "
-            f"{sorted(set(notes['description']))[:10]}."
-        )
-    lengths = {
-        file: video_duration(file) * raw.info["sfreq"]
-        for file in set(files.values())
-        if os.path.isfile(os.path.expanduser(file)) and not is_picture(file)
-    }
-    described = notes["description"].isin(list(files))
-    named = notes["description"].where(described, notes["stim_file"]).map(files)
-    rows = notes.assign(stimulus=named, described=described).dropna(subset="stimulus")
-    rows["whole"] = rows["stimulus"].map(lengths).astype(float)
+    rows = notes[notes["stimulus"] != ""].copy()
+    rows["whole"] = file_lengths(rows["stimulus"]) * raw.info["sfreq"]
     # Markers often last one sample, which says nothing of the stimulus.
     rows.loc[rows["length"] <= 1, "length"] = 0
     return _keep_onsets(rows, raw.n_times).drop_duplicates(["start", "stimulus"])
+
+
+def find_other_onsets(notes: pd.DataFrame, shown: pd.DataFrame) -> np.ndarray:
+    """Give the samples at which videos start that the user did not ask for."""
+    rest = notes[(notes["stimulus"] == "") & (notes["role"] == "")]
+    starts = shown["description"][shown["description"].str.contains("(?i)start")]
+    named = rest["stim_file"].map(is_video).astype(bool)
+    return rest["start"][named | rest["description"].isin(starts)].to_numpy()
+
+
+def file_lengths(stimuli: pd.Series) -> pd.Series:
+    """Give the seconds that each stimulus lasts, or NaN if it is no video file."""
+    lengths = {
+        file: video_duration(file)
+        for file in set(stimuli)
+        if os.path.isfile(os.path.expanduser(file)) and not is_picture(file)
+    }
+    return stimuli.map(lengths).astype(float)
 
 
 def _keep_onsets(rows: pd.DataFrame, n_samples: int) -> pd.DataFrame:
@@ -145,29 +195,43 @@ def _keep_onsets(rows: pd.DataFrame, n_samples: int) -> pd.DataFrame:
     return rows[rows["described"] | (lost.groupby(kinds).transform("mean") < 0.5)]
 
 
-class _Folder:
+class Folder:
     """Look up the files that annotations name, as any system may have spelt them."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._listing: dict[str, list[Path]] = {}
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self._listing: dict[str, list[Path]] | None = None
 
     def find(self, name: str) -> str | None:
+        """Give the file of this name, if there is one."""
         bare = without_type(name).replace("\\", "/")
         for spelling in (name, bare):
             if os.path.isfile(self.path / spelling):
                 return str(self.path / spelling)
-        if not (is_picture(bare) or is_video(bare)):
+        if not names_media(bare):
             return None
-        if not self._listing:
+        if self._listing is None:
+            self._listing = {}
             for file in self.path.rglob("*"):
                 key = file.relative_to(self.path).as_posix().casefold()
                 self._listing.setdefault(key, []).append(file)
-        key = bare.casefold()
+        key = bare.casefold().removeprefix("./")
         within = key.removeprefix(f"{self.path.name.casefold()}/")
         files = self._listing.get(key) or self._listing.get(within, [])
-        if len(files) != 1:
+        # DataLad leaves a dead link for a file that has not been fetched.
+        return str(files[0]) if len(files) == 1 and files[0].is_file() else None
+
+    def require(self, name: str) -> str | None:
+        """Do the same, but refuse a video or a picture that is not there."""
+        file, bare = self.find(name), without_type(name).replace("\\", "/")
+        if file is None and names_media(bare):
             raise FileNotFoundError(
-                f"An annotation names {self.path / bare}, which does not exist."
+                f"An annotation names {self.path / bare}, which does not exist. Give "
+                "the folder that holds the files as stimuli."
             )
-        return str(files[0])
+        return file
+
+
+def names_media(name: str) -> bool:
+    """Tell whether a text is the name of a video or a picture."""
+    return is_picture(name) or is_video(name)

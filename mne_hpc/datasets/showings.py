@@ -1,6 +1,6 @@
 """Which samples of a recording belong to each moment of a stimulus."""
 
-import warnings
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,43 @@ import pandas as pd
 from ..data.marks import is_break, without_type
 from ..data.sources import is_video
 from ..stimuli.frames import video_duration
+from .remarks import warn
 
-_SLACK = 0.05  # seconds by which a whole showing may differ from its file
-_LATE = 1.0  # seconds by which a marker may miss a video's end unremarked
+SLACK = 0.05  # seconds by which a whole showing may differ from its file
+LATE = 1.0  # seconds by which a marker may miss a video's end unremarked
 _PAUSE = 3  # times the usual interval between pictures
+
+
+@dataclass(eq=False)
+class Showing:
+    """One time that a video was on screen.
+
+    Attributes
+    ----------
+    video : row of the showings
+    samples : ndarray of int
+        The recording's sample, or -1, for each moment from the onset on.
+    stop, end : float
+        Samples from the onset to the stop marker, and to that or the next onset. NaN
+        if there is none, or if a break hides how long it took.
+    drift : float
+        The share by which the recording counted more time than the video; NaN if that
+        is not known.
+    stopped_early : bool
+        Whether it is known to have ended before its file.
+    """
+
+    video: Any
+    samples: np.ndarray
+    stop: float = np.nan
+    end: float = np.nan
+    drift: float = np.nan
+    stopped_early: bool = False
+
+
+def name_of(video: Any) -> str:
+    """Name a row of the showings for a message."""
+    return repr(video.description or video.stimulus)
 
 
 def find_breaks(notes: pd.DataFrame, n_samples: int) -> pd.Series:
@@ -47,7 +80,7 @@ def time_showings(
     lost = []
     for row in shown[suspect].itertuples():
         if np.isfinite(row.whole):
-            intact = row.length >= row.whole - _SLACK * sfreq
+            intact = row.length >= row.whole - SLACK * sfreq
             intact |= row.length >= row.edge - 1 and not (cropped or row.start)
         else:
             others = shown["length"][~suspect | (shown["stimulus"] != row.stimulus)]
@@ -57,9 +90,10 @@ def time_showings(
         shown.loc[lost],
         "the recording is cropped at or after its onset",
         "Crop earlier",
+        sfreq,
     )
     for row in shown.drop(lost)[lambda t: t["start"].duplicated()].itertuples():
-        raise ValueError(f"{row.description!r} starts together with another stimulus.")
+        raise ValueError(f"{name_of(row)} starts together with another stimulus.")
     shown = shown.drop(lost)
     return shown.assign(next=np.append(shown["start"], np.inf)[1:])
 
@@ -71,8 +105,8 @@ def follow_video(
     breaks: pd.Series,
     n_samples: int,
     sfreq: float,
-) -> np.ndarray:
-    """Give the recording's sample, or -1, for each of a video's as it was shown.
+) -> Showing:
+    """Follow a video through the recording's cuts, as far as it may have run.
 
     Parameters
     ----------
@@ -89,7 +123,8 @@ def follow_video(
 
     Returns
     -------
-    ndarray of int
+    Showing
+        On the recording's clock, and not yet ended with its file.
     """
     own = [] if stops is None else stops[(stops > video.start) & (stops <= video.next)]
     end = int(min(*own[:1], video.next, n_samples))
@@ -103,28 +138,23 @@ def follow_video(
                 f"Nothing tells how long {video.stimulus!r} lasts. Give its annotation "
                 "a duration, name a stop marker, or give the path of its file."
             )
-        early = video.next < min(video.edge, video.start + length - _LATE * sfreq)
+        early = video.next < min(video.edge, video.start + length - LATE * sfreq)
         if early and (unmarked or later == video.stimulus):
             cause = "it was broken off, and no marker says when"
-            _leave_out(pd.DataFrame([video]), cause, "Name a stop marker")
-            return np.empty(0, int)
-    pieces, first = [], video.start
+            _leave_out(pd.DataFrame([video]), cause, "Name a stop marker", sfreq)
+            return Showing(video, np.empty(0, int))
+    pieces, first, seen = [], video.start, end < n_samples or bool(len(own))
     for sample, removed in breaks[
         (breaks.index > first) & (breaks.index < end)
     ].items():
         if not removed or unmarked:  # the cut may have held the stop marker
-            end = sample
+            end, seen = sample, False
             break
         pieces += [np.arange(first, sample), np.full(removed, -1)]
         first = sample
     samples = np.concatenate([*pieces, np.arange(first, end)])
-    if len(own) and (over := (len(samples) - video.whole) / sfreq) > _LATE:
-        warnings.warn(
-            f"The stop marker of {video.description!r} comes {over:.1f} s after its "
-            "file ends. If the player stalled, its frames came late: mark it as BAD_.",
-            stacklevel=4,
-        )
-    return samples[: round(min(length, len(samples)))]
+    elapsed = len(samples) if seen else np.nan
+    return Showing(video, samples, elapsed if len(own) else np.nan, elapsed)
 
 
 def join_pictures(
@@ -150,10 +180,9 @@ def join_pictures(
     ]
 
 
-def _leave_out(shown: pd.DataFrame, cause: str, remedy: str) -> None:
+def _leave_out(shown: pd.DataFrame, cause: str, remedy: str, sfreq: float) -> None:
     for row in shown.itertuples():
-        warnings.warn(
-            f"{row.description!r} is left out: {cause}, so the frames on screen are "
-            f"unknown. {remedy} to keep it.",
-            stacklevel=4,
+        warn(
+            f"{name_of(row)} is left out at {row.start / sfreq:.1f} s: {cause}, so the "
+            f"frames on screen are unknown. {remedy} to keep it."
         )

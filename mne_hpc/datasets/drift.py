@@ -1,0 +1,190 @@
+"""Put the showings of videos on the videos' own clock."""
+
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+
+from .remarks import log, warn
+from .showings import LATE, SLACK, Showing, name_of
+
+# Crystals differ by up to 100 ppm, and a film of 23.976 Hz played at 24 by 1000.
+MAX_DRIFT_PPM = 2000.0
+_DOUBTFUL = 0.01  # up to this share, a larger miss may be drift all the same
+_REFRESH = 1 / 60  # seconds; no marker tells the end of a video more finely
+_LOST_TICKS = 2.5  # intervals without a tick, after which the video may be over
+
+
+@dataclass(frozen=True)
+class Clock:
+    """What the user said of the markers that time a video."""
+
+    has_stops: bool
+    tick_interval: float
+    max_drift_ppm: float
+
+    def __post_init__(self) -> None:
+        """Refuse what is no interval, or no drift."""
+        interval, most = self.tick_interval, self.max_drift_ppm
+        if not (isinstance(interval, Real) and 0 < interval < np.inf):
+            raise ValueError(f"tick_interval must be above 0 s, got {interval!r}.")
+        if not (isinstance(most, Real) and 0 <= most <= 100_000):
+            raise ValueError(f"max_drift_ppm must be from 0 to 100000, got {most!r}.")
+
+    @property
+    def most(self) -> float:
+        """The largest drift, as a share."""
+        return self.max_drift_ppm / 1e6
+
+
+def correct_drift(
+    showings: list[Showing], ticks: np.ndarray, clock: Clock, sfreq: float
+) -> None:
+    """End each of a recording's showings with its video, and take its drift out.
+
+    Each moment of the video gets the nearest sample, so nothing is interpolated, and
+    nothing later leaks into it.
+    """
+    wanders = {}
+    for showing in showings:
+        _end_with_annotation(showing, clock)
+        if (wander := _read_ticks(showing, ticks, clock, sfreq)) is not None:
+            wanders[showing] = wander
+        _read_stop(showing, clock, sfreq)
+    measured = [s for s in showings if np.isfinite(s.drift)]
+    longest = max(measured, key=lambda s: len(s.samples), default=None)
+    for showing in showings:
+        # The clocks are the same all through; a shorter video's error would grow.
+        reach = np.fmin(len(showing.samples), showing.video.whole)
+        if longest and np.isnan(showing.drift) and len(longest.samples) >= reach:
+            showing.drift = longest.drift
+        _resample(showing, wanders.get(showing))
+        whole = showing.video.whole
+        end = np.fmin(showing.end, showing.video.length or np.nan)
+        lacking = whole * (1 + np.nan_to_num(showing.drift)) - end
+        showing.stopped_early = bool(
+            lacking > max(2 * SLACK * sfreq, clock.most * whole)
+        )
+    _report([showing for showing in showings if len(showing.samples)], clock)
+
+
+def _end_with_annotation(showing: Showing, clock: Clock) -> None:
+    """A duration that is the file's own may be nominal, and must leave drift room."""
+    length, whole = showing.video.length or np.inf, showing.video.whole
+    limit = whole * (1 + clock.most) + 1 if length >= whole - 1 else length
+    showing.samples = showing.samples[: round(min(limit, len(showing.samples)))]
+
+
+def _read_ticks(
+    showing: Showing, ticks: np.ndarray, clock: Clock, sfreq: float
+) -> np.ndarray | None:
+    """Measure the drift, and end the showing where its ticks fall out of step.
+
+    If they follow no straight line, give their moments in the video and how much later
+    than the line each came, (2, n_ticks) in samples.
+    """
+    real = np.flatnonzero(showing.samples >= 0)
+    step, slack = clock.tick_interval * sfreq, max(SLACK * sfreq, 1.5)
+    times = real[np.isin(showing.samples[real], ticks)] if len(ticks) else real[:0]
+    if len(times) < 3:
+        return None
+    usual = np.median(np.diff(times))
+    if abs(usual - step) > max(_DOUBTFUL, clock.most) * step + slack / 2:
+        raise _wrong_interval(showing, usual / sfreq, clock)
+    # Counting in steps, rather than one by one, gets over ticks that were lost.
+    counts = np.round(np.diff(times) / step)
+    moments = step * (round(times[0] / step) + np.append(0, counts.cumsum()))
+    # One late tick is a slow trigger. A stall delays all that follow.
+    delays = times - moments
+    padded = np.r_[delays[1], delays, delays[-1]]
+    steady = np.median([padded[:-2], delays, padded[2:]], axis=0)
+    stalls = abs(np.diff(steady)) > slack + clock.most * step * counts
+    if showing.stop - showing.video.whole * (1 + clock.most) > step / 2:
+        stalls |= counts > 1  # a stall of whole intervals looks like lost ticks
+    kept = np.append(stalls, True).argmax() + 1
+    if kept < len(times) or (real > times[-1]).sum() > _LOST_TICKS * step:
+        cause = "fall out of step" if kept < len(times) else "cease"
+        warn(
+            f"The ticks of {name_of(showing.video)} {cause} after "
+            f"{moments[kept - 1] / sfreq:.1f} s of it, so the rest is left out."
+        )
+        showing.samples, showing.stop = showing.samples[: times[kept - 1]], np.nan
+    if kept < 3:
+        return None
+    moments, steady = moments[:kept], steady[:kept]
+    drift, lag = np.polyfit(moments, steady, 1)
+    if abs(drift) > clock.most:
+        if clock.most and (abs(drift) - clock.most) * np.ptp(moments) > slack:
+            raise _wrong_interval(showing, clock.tick_interval * (1 + drift), clock)
+        return None
+    if abs(steady[0]) > 2 * slack:
+        warn(
+            f"The ticks of {name_of(showing.video)} come {steady[0] / sfreq:+.2f} s "
+            "from where its onset puts them. The onset is believed."
+        )
+    showing.drift = drift
+    wander = steady - (lag + drift * moments)
+    if abs(wander).max() < slack / 2:
+        return None
+    return np.array([moments, wander - wander[0]])
+
+
+def _wrong_interval(showing: Showing, seconds: float, clock: Clock) -> ValueError:
+    return ValueError(
+        f"The ticks of {name_of(showing.video)} come every {seconds:.6g} s, too far "
+        f"from tick_interval={clock.tick_interval:g} for drift. Set tick_interval to "
+        "the seconds of video between them, or raise max_drift_ppm."
+    )
+
+
+def _read_stop(showing: Showing, clock: Clock, sfreq: float) -> None:
+    """Measure the drift, if the stop marker comes close enough to the file's end."""
+    whole, name, slack = showing.video.whole, name_of(showing.video), 2 * SLACK * sfreq
+    miss = showing.stop - whole
+    if np.isfinite(showing.drift):
+        ticked = miss - showing.drift * whole
+        if abs(miss) < slack < abs(ticked) - abs(miss):
+            raise ValueError(
+                f"The ticks of {name} show a drift of {1e6 * showing.drift:+.0f} ppm, "
+                "and its stop marker shows none. If the ticks count frames, give "
+                "their true interval, as in tick_interval=1.001 for 24 frames at "
+                "23.976 Hz. Or else leave out tick or stop."
+            )
+    elif abs(miss) <= clock.most * whole:
+        if clock.most * whole >= _REFRESH * sfreq:
+            showing.drift = miss / whole
+    elif miss > LATE * sfreq:
+        warn(
+            f"The stop marker of {name} comes {miss / sfreq:.1f} s after its file "
+            "ends. If the player stalled, its frames came late: mark it as BAD_. If "
+            f"that is drift, of {1e6 * miss / whole:.0f} ppm, raise max_drift_ppm."
+        )
+    elif clock.most and slack < abs(miss) < _DOUBTFUL * whole:
+        warn(
+            f"The stop marker of {name} comes {miss / sfreq:+.2f} s from its file's "
+            f"end, which is not corrected. If that is drift, of "
+            f"{1e6 * miss / whole:+.0f} ppm, raise max_drift_ppm."
+        )
+
+
+def _resample(showing: Showing, wander: np.ndarray | None) -> None:
+    samples, rate = showing.samples, 1 + np.nan_to_num(showing.drift)
+    moments = np.arange(round(np.fmin(showing.video.whole, 1.2 * len(samples))))
+    places = moments * rate + (0 if wander is None else np.interp(moments, *wander))
+    places = places[places < len(samples) - 1e-6]
+    showing.samples = samples[np.round(places).astype(int).clip(max=len(samples) - 1)]
+
+
+def _report(showings: list[Showing], clock: Clock) -> None:
+    drifts = 1e6 * np.array([s.drift for s in showings if np.isfinite(s.drift)])
+    early = sum(showing.stopped_early for showing in showings)
+    found = [f"{len(showings)} showing{'s' * (len(showings) != 1)}"]
+    found.append(f"{early} stopped early")
+    if clock.has_stops and (unmarked := sum(np.isnan(s.stop) for s in showings)):
+        found.append(f"{unmarked} not followed to a stop marker")
+    if len(drifts):
+        ends = dict.fromkeys(f"{round(d):+d}" for d in (drifts.min(), drifts.max()))
+        found.append(f"drift of {' to '.join(ends)} ppm corrected in {len(drifts)}")
+    else:
+        found.append("drift not measured")
+    log(", ".join(found) + ".")

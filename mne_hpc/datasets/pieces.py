@@ -1,0 +1,188 @@
+"""Cut viewings into epochs of one length, and read their samples."""
+
+from typing import Any
+
+import mne
+import numpy as np
+import pandas as pd
+
+from ..data.channels import clear_bads
+from ..data.limits import check_limit, check_memory, count_samples
+from .remarks import warn
+from .showings import Showing, join_pictures
+from .viewing import Viewing
+
+_SEQUENCE = 4
+_MOST_PADDING = 1.25  # times the windows that epochs of one sequence take
+_SHORT_CLIP = 2.0  # seconds; a cue and one more window of 1 s do not fit in less
+
+# The recording's samples that make one epoch, or -1 for none, and its metadata.
+Piece = tuple[np.ndarray, dict[str, Any]]
+
+
+def check_settings(
+    kind: str,
+    window: float | None,
+    n_windows: int | None,
+    on_missing: str,
+    sfreq: float | None = None,
+) -> None:
+    """Refuse impossible settings before anything is read."""
+    if kind not in ("auto", "videos", "pictures"):
+        raise ValueError(f"kind must be 'auto', 'videos' or 'pictures', got {kind!r}.")
+    if on_missing not in ("raise", "warn", "ignore"):
+        raise ValueError(f"on_missing must be raise, warn or ignore: {on_missing!r}.")
+    if n_windows is not None:
+        check_limit("n_windows", n_windows)
+    if window is not None:
+        count_samples(window, sfreq) if sfreq else check_limit("window", window)
+
+
+def cut_pieces(
+    viewings: list[Viewing], window: float | None, n_windows: int | None, n_chans: int
+) -> list[list[Piece]]:
+    """List each viewing's epochs. All viewings have one sampling rate."""
+    sfreq, pictures = viewings[0].raw.info["sfreq"], viewings[0].videos is None
+    if pictures:
+        pieces = _cut_pictures(viewings, window, n_windows, sfreq, n_chans)
+    else:
+        pieces = _cut_videos(viewings, window, n_windows, sfreq, n_chans)
+    if not any(pieces):
+        raise ValueError(
+            f"None of the {'pictures' if pictures else 'videos'} has a known onset and "
+            "lasts long enough for an epoch. Lower window or n_windows, crop less, or "
+            "check the annotations' durations."
+        )
+    return pieces
+
+
+def gather(
+    viewing: Viewing, pieces: list[Piece], columns: dict[str, Any]
+) -> mne.EpochsArray:
+    """Read the pieces' samples, and note which are bad or are none."""
+    raw = viewing.raw
+    bad = np.zeros(raw.n_times + 1, bool)
+    bad[-1] = True
+    for note in viewing.artefacts.itertuples():
+        bad[max(0, note.start) : max(0, note.start + max(note.length, 1))] = True
+    data = np.zeros((len(pieces), raw.info["nchan"], len(pieces[0][0])))
+    events, spans = [], []
+    for epoch, (samples, _) in zip(data, pieces, strict=True):
+        real = samples[samples >= 0]
+        stretch = raw.get_data(start=real[0], stop=real[-1] + 1, verbose="error")
+        epoch[:, samples >= 0] = clear_bads(stretch[:, real - real[0]], raw.info)
+        events.append([raw.first_samp + real[0], 0, 1])
+        changes = np.flatnonzero(np.diff(bad[samples], prepend=False, append=False))
+        spans.append((changes.reshape(-1, 2) / raw.info["sfreq"]).tolist())
+    metadata = pd.DataFrame([own for _, own in pieces]).assign(**columns)
+    metadata.insert(3, "bad_spans", pd.Series(spans, dtype=object))
+    return mne.EpochsArray(
+        data, raw.info, np.array(events), metadata=metadata, verbose="error"
+    )
+
+
+def _cut_pictures(
+    viewings: list[Viewing],
+    window: float | None,
+    n_windows: int | None,
+    sfreq: float,
+    n_chans: int,
+) -> list[list[Piece]]:
+    shown = pd.concat([viewing.shown for viewing in viewings], ignore_index=True)
+    gaps = (shown["next"] - shown["start"])[shown["next"] < shown["edge"]]
+    n_times = count_samples(window or (gaps.min() / sfreq if len(gaps) else 1), sfreq)
+    n_windows = n_windows or _SEQUENCE
+    parts = [join_pictures(viewing.shown, n_times, n_windows) for viewing in viewings]
+    _check_room(sum(map(len, parts)), n_chans, n_windows * n_times)
+    columns = {"stimulus_onset": 0.0, "window": n_times / sfreq}
+    return [
+        [
+            (
+                (part["start"].to_numpy()[:, None] + np.arange(n_times)).ravel(),
+                {"stimulus": part["stimulus"].tolist(), **columns},
+            )
+            for part in own
+        ]
+        for own in parts
+    ]
+
+
+def _cut_videos(
+    viewings: list[Viewing],
+    window: float | None,
+    n_windows: int | None,
+    sfreq: float,
+    n_chans: int,
+) -> list[list[Piece]]:
+    showings = [showing for viewing in viewings for showing in viewing.videos or []]
+    window = window or _choose_window(showings, sfreq)
+    count_samples(window, sfreq)
+    size = window * sfreq
+    lengths = np.array([(len(s.samples) + 0.5) // size for s in showings], int)
+    short = [s.video for s in showings if 0 < len(s.samples) < size - 0.5]
+    if short and lengths.any():
+        names = sorted({video.description or video.stimulus for video in short})
+        warn(f"Shorter than one window, and left out: {names}.")
+    if n_windows is None:
+        choices = np.arange(_SEQUENCE, lengths.max(initial=1) + _SEQUENCE, _SEQUENCE)
+        counts = -(-lengths[:, None] // choices).sum(0)
+        fits = counts * choices <= _MOST_PADDING * counts[0] * _SEQUENCE
+        n_windows = int(choices[fits][counts[fits].argmin()])
+    _check_room(-(-lengths // n_windows).sum(), n_chans, round(n_windows * size))
+    return [
+        [
+            piece
+            for showing in viewing.videos or []
+            for piece in _cut_video(showing, window, n_windows, sfreq)
+        ]
+        for viewing in viewings
+    ]
+
+
+def _choose_window(showings: list[Showing], sfreq: float) -> float:
+    """Give 1 s, or what makes one sequence of a short clip."""
+    lengths = np.array(
+        [
+            s.video.whole
+            if abs(s.video.whole - len(s.samples)) < 0.5
+            else len(s.samples)
+            for s in showings
+            if len(s.samples)
+        ]
+    )
+    if not len(lengths) or lengths.max() + 0.5 >= 10 * _SHORT_CLIP * sfreq:
+        return 1.0  # false starts must not outvote a film
+    usual = np.median(lengths)
+    if usual + 0.5 >= _SHORT_CLIP * sfreq or usual < 2.5 * _SEQUENCE:
+        return 1.0
+    # Clips that jitter cuts a little short still get all their windows.
+    return round(lengths[lengths >= 0.9 * usual].min() / _SEQUENCE / sfreq, 9)
+
+
+def _cut_video(
+    showing: Showing, window: float, n_windows: int, sfreq: float
+) -> list[Piece]:
+    samples, size = showing.samples, window * sfreq
+    length, n_times = int((len(samples) + 0.5) // size), round(n_windows * size)
+    if not length:
+        return []
+    # Rounding may ask for one sample more than the last whole window has.
+    samples = np.pad(samples, (0, max(0, round(length * size) - len(samples))), "edge")
+    samples = np.pad(samples, (0, n_times + 1), constant_values=-1)
+    pieces: list[Piece] = []
+    for first in range(0, length, n_windows):
+        columns = {
+            "stimulus": showing.video.stimulus,
+            "stimulus_onset": first * window,
+            "window": window,
+            "drift_ppm": round(1e6 * showing.drift, 1),
+            "stopped_early": showing.stopped_early,
+        }
+        own = samples[round(first * size) :][:n_times]
+        pieces += [(own, columns)] if (own >= 0).any() else []
+    return pieces
+
+
+def _check_room(n_epochs: int, n_chans: int, n_times: int) -> None:
+    advice = "Resample, take fewer recordings, or lower window or n_windows."
+    check_memory("epochs", (int(n_epochs), n_chans, n_times), advice, size=8)
