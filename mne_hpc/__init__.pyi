@@ -7,6 +7,7 @@ from .data.epocher import WindowEpocher as WindowEpocher
 from .data.splits import StimulusKFold as StimulusKFold
 from .data.windows import Windows as Windows
 from .datasets.annotations import epochs_from_raw as epochs_from_raw
+from .datasets.bids.study import epochs_from_bids as epochs_from_bids
 from .estimator.coder import HybridPredictiveCoder as HybridPredictiveCoder
 from .estimator.exposure import SeenStimulusWarning as SeenStimulusWarning
 from .estimator.ridge import RidgeDecoder as RidgeDecoder

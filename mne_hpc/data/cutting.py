@@ -110,17 +110,21 @@ def _read_epochs(
     recordings: list[Recording], info: mne.Info
 ) -> Iterator[tuple[np.ndarray, np.ndarray, list[Any]]]:
     """Yield each epoch with the channels of ``info``, the good ones, and its spans."""
+    channels = pd.Index(info.ch_names, dtype=object)
     for recording in recordings:
         names, bads = recording.info.ch_names, recording.info["bads"]
         good = np.isin(info.ch_names, names) & ~np.isin(info.ch_names, bads)
         order = [names.index(name) for name in np.array(info.ch_names)[good]]
         listed = recording.metadata.get("bad_spans", [None] * len(recording))
-        for values, spans, more in zip(
-            recording.read(order or [0]), recording.spans, listed, strict=True
+        unread = recording.metadata.get("bad_channels", [None] * len(recording))
+        for values, spans, more, own_bads in zip(
+            recording.read(order or [0]), recording.spans, listed, unread, strict=True
         ):
             epoch = np.zeros((len(good), recording.n_times))
             epoch[good] = values[: len(order)]
-            yield epoch, good, [*spans, *(more if np.ndim(more) else [])]
+            bad = channels.isin(np.atleast_1d(own_bads))
+            epoch[bad] = 0
+            yield epoch, good & ~bad, [*spans, *(more if np.ndim(more) else [])]
 
 
 def _store(

@@ -51,13 +51,12 @@ def correct_drift(
         if (wander := _read_ticks(showing, ticks, clock, sfreq)) is not None:
             wanders[showing] = wander
         _read_stop(showing, clock, sfreq)
-    measured = [s for s in showings if np.isfinite(s.drift)]
-    longest = max(measured, key=lambda s: len(s.samples), default=None)
+    measured = [(len(s.samples), s.drift) for s in showings if np.isfinite(s.drift)]
+    longest, shared = max(measured, default=(0, np.nan))
     for showing in showings:
         # The clocks are the same all through; a shorter video's error would grow.
-        reach = np.fmin(len(showing.samples), showing.video.whole)
-        if longest and np.isnan(showing.drift) and len(longest.samples) >= reach:
-            showing.drift = longest.drift
+        if np.isnan(showing.drift) and len(showing.samples) < 1.2 * longest:
+            showing.drift = shared
         _resample(showing, wanders.get(showing))
         whole = showing.video.whole
         end = np.fmin(showing.end, showing.video.length or np.nan)
@@ -113,7 +112,7 @@ def _read_ticks(
         return None
     moments, steady = moments[:kept], steady[:kept]
     drift, lag = np.polyfit(moments, steady, 1)
-    if abs(drift) > clock.most:
+    if abs(drift) >= clock.most:
         if clock.most and (abs(drift) - clock.most) * np.ptp(moments) > slack:
             raise _wrong_interval(showing, clock.tick_interval * (1 + drift), clock)
         return None
@@ -153,6 +152,12 @@ def _read_stop(showing: Showing, clock: Clock, sfreq: float) -> None:
     elif abs(miss) <= clock.most * whole:
         if clock.most * whole >= _REFRESH * sfreq:
             showing.drift = miss / whole
+    elif miss > LATE * sfreq and (showing.samples < 0).any():
+        warn(
+            f"With its cuts, {name} lasts {miss / sfreq:.1f} s longer than its file. "
+            "Their durations may be wrong, so it ends at the first."
+        )
+        showing.samples = showing.samples[: (showing.samples < 0).argmax()]
     elif miss > LATE * sfreq:
         warn(
             f"The stop marker of {name} comes {miss / sfreq:.1f} s after its file "

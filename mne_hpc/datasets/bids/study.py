@@ -1,0 +1,183 @@
+"""From a BIDS folder to Epochs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import mne
+import pandas as pd
+from mne_bids import BIDSPath
+
+from ..drift import MAX_DRIFT_PPM, Clock
+from ..markers import Markers, Stimuli
+from ..pieces import Piece, check_settings, cut_pieces, gather
+from ..remarks import about, warn
+from ..viewing import Viewing, choose_kind, follow_viewing
+from .columns import mark_events
+from .files import find_events, find_recordings, name_of, read_recording
+from .joining import join_epochs, unite_channels
+from .tables import read_events
+from .timing import annotate, choose_onsets, read_marked_notes
+
+Labels = str | int | Sequence[str | int] | None
+
+
+def epochs_from_bids(
+    root: str | Path,
+    task: str | Sequence[str],
+    subjects: Labels = None,
+    stimuli: Stimuli | None = None,
+    stop: Markers = None,
+    *,
+    sessions: Labels = None,
+    runs: Labels = None,
+    datatype: str | None = None,
+    column: str | None = None,
+    duration: str | None = "auto",
+    timing: Literal["auto", "onset", "sample"] = "auto",
+    tick: Markers = None,
+    tick_interval: float = 1.0,
+    max_drift_ppm: float = MAX_DRIFT_PPM,
+    preprocess: Callable[[mne.io.BaseRaw], mne.io.BaseRaw | None] | None = None,
+    kind: Literal["auto", "videos", "pictures"] = "auto",
+    window: float | None = None,
+    n_windows: int | None = None,
+    on_missing: Literal["raise", "warn", "ignore"] = "raise",
+) -> mne.EpochsArray:
+    """Make Epochs, with the metadata that this package reads, from a BIDS study.
+
+    Each recording is read by MNE-BIDS and cut as by :func:`epochs_from_raw`, all to
+    one length. :doc:`/bids` has the rules, and recipes for three public studies.
+
+    Parameters
+    ----------
+    root : path-like
+        The folder that holds ``dataset_description.json``.
+    task : str | list of str
+        The task or tasks to read.
+    subjects : str | int | list | None
+        ``1``, ``"01"`` and ``"sub-01"`` are alike. Default: all who did the task.
+    stimuli : path-like | dict | None
+        The folder in which the events name files, or a map from the events' markers
+        to files or labels. Default: the study's folder ``stimuli``.
+    stop : str | int | list | None
+        The marker that ends a video. Where it comes at the file's end, it corrects the
+        drift between the player and the amplifier.
+    sessions, runs : str | int | list | None
+        Default: all.
+    datatype : "eeg" | "meg" | "ieeg" | "nirs" | None
+        Needed if the task was recorded in more than one way.
+    column : str | None
+        The events' column that names the stimulus. Default: ``stim_file``, or else the
+        one that holds the keys of ``stimuli`` or the names of its files.
+    duration : str | None
+        The column with the seconds for which each video was shown; None for none.
+        "auto" takes ``duration``, unless both the files and a column of measured
+        durations contradict it.
+    timing : "auto" | "onset" | "sample"
+        The column that places the events. "auto" takes ``onset``; if ``sample``
+        disagrees, the markers in the recording's own file decide.
+    tick : str | int | list | None
+        A marker that recurs while a video plays. Ticks correct drift in preference to
+        ``stop``, and show where the player stalled.
+    tick_interval : float
+        Seconds of the video from one tick to the next.
+    max_drift_ppm : float
+        The largest difference between the clocks, in parts per million, that counts
+        as drift. 0 corrects none.
+    preprocess : callable | None
+        Gets each :class:`mne.io.Raw`, loaded and annotated, before it is cut. It
+        returns a Raw, or None if it worked in place.
+    kind : "auto" | "videos" | "pictures"
+        Default: as the files' contents say.
+    window : float | None
+        Length of a window in seconds. Default: as in :func:`epochs_from_raw`.
+    n_windows : int | None
+        Windows in an epoch. Default: as in :func:`epochs_from_raw`.
+    on_missing : "raise" | "warn" | "ignore"
+        What to do if a key of ``stimuli``, ``stop`` or ``tick`` occurs in none of the
+        recordings.
+
+    Returns
+    -------
+    mne.EpochsArray, shape (n_epochs, n_chans, n_times)
+        On all channels that any recording has. The metadata are those of
+        :func:`epochs_from_raw`, and ``subject``, ``session``, ``task``, ``run``,
+        ``recording`` and ``bad_channels``. The last lists what is bad or missing in
+        the epoch's recording but not in all.
+    """
+    check_settings(kind, window, n_windows, on_missing)
+    if timing not in ("auto", "onset", "sample"):
+        raise ValueError(f"timing must be 'auto', 'onset' or 'sample', got {timing!r}.")
+    clock = Clock(stop is not None, tick_interval, max_drift_ppm)
+    root = Path(root).expanduser().absolute()
+    wanted = dict(task=task, subject=subjects, session=sessions, run=runs)
+    paths = find_recordings(root, {**wanted, "datatype": datatype})
+    files, tables = list(map(find_events, paths)), {}
+    for file in files:
+        with about(file.name):
+            tables[file] = read_events(file)
+    stimuli = root / "stimuli" if stimuli is None else stimuli
+    markers = {"stop": stop, "tick": tick}
+    notes = mark_events(tables, stimuli, markers, column, duration, on_missing)
+    kind = choose_kind(kind, pd.concat(notes.values())["stimulus"])
+
+    viewings, columns = [], []
+    for path, file in zip(paths, files, strict=True):
+        with about(name_of(path)):
+            if (notes[file]["stimulus"] == "").all():
+                warn("It shows none of the stimuli, and is left out.")
+                continue
+            raw, own = _open(path, tables[file], notes[file], timing, preprocess)
+            viewings.append(follow_viewing(raw, read_marked_notes(raw), kind, clock))
+            columns.append(own)
+    if not viewings:
+        raise ValueError("The stimuli occur only in the rows of stop markers or ticks.")
+    names = [own["recording"] for own in columns]
+    info = unite_channels({n: v.raw for n, v in zip(names, viewings, strict=True)})
+    pieces = cut_pieces(viewings, window, n_windows, info["nchan"])
+    shape = sum(map(len, pieces)), len(next(filter(None, pieces))[0][0])
+    return join_epochs(_read(viewings, pieces, columns), info, shape)
+
+
+def _open(
+    path: BIDSPath,
+    table: pd.DataFrame,
+    notes: pd.DataFrame,
+    timing: str,
+    preprocess: Callable[[mne.io.BaseRaw], mne.io.BaseRaw | None] | None,
+) -> tuple[mne.io.BaseRaw, dict[str, Any]]:
+    """Give an annotated recording, and the metadata that its epochs share."""
+    raw, own = read_recording(path)
+    annotate(
+        raw, notes.assign(onset=choose_onsets(table, notes, raw, own, timing)), own
+    )
+    columns = {
+        name: getattr(path, name) for name in ("subject", "session", "task", "run")
+    }
+    columns["recording"] = name_of(path)
+    if preprocess is None:
+        return raw, columns
+    sfreq, result = raw.info["sfreq"], preprocess(raw.load_data(verbose="error"))
+    raw = raw if result is None else result
+    if not isinstance(raw, mne.io.BaseRaw):
+        raise TypeError(f"preprocess must return a Raw, not {type(raw).__name__}.")
+    if not any(row.get("stimulus") for row in raw.annotations.extras):
+        raise ValueError("After preprocess, it has none of its stimuli's annotations.")
+    if raw.info["sfreq"] != sfreq:
+        columns["look_ahead"] = "the recordings were resampled"
+    return raw, columns
+
+
+def _read(
+    viewings: list[Viewing], pieces: list[list[Piece]], columns: list[dict[str, Any]]
+) -> Iterator[mne.EpochsArray]:
+    """Read one recording after another, and let go of each."""
+    for own, shared in zip(pieces, columns, strict=True):
+        viewing = viewings.pop(0)
+        with about(shared["recording"]):
+            if not own:
+                warn("None of its stimuli gives an epoch, so it is left out.")
+                continue
+            part = gather(viewing, own, shared)
+        yield part

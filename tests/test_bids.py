@@ -1,0 +1,428 @@
+"""Studies are written to disk with a channel that holds the time in the film."""
+
+import shutil
+from pathlib import Path
+
+import mne
+import numpy as np
+import pandas as pd
+import pybv
+import pytest
+from mne_bids import BIDSPath, write_raw_bids
+from PIL import Image
+from sklearn.pipeline import make_pipeline
+
+from mne_hpc import RidgeDecoder, VideoFeatures, WindowEpocher, epochs_from_bids
+
+RATE = 100
+HEADER = "onset\tduration\ttrial_type\tstim_file\n"
+EVENTS = HEADER + "2\t8\tshow\ta.mp4\n5\tn/a\tresponse\ta.mp4\n12\t8\tshow\tb.mp4\n"
+
+
+def clock(showings, seconds, sfreq=RATE):
+    """Give the film's time during each (onset, length, rate), and far less between."""
+    times = np.arange(round(seconds * sfreq)) / sfreq
+    values = -100 - times % 1
+    for onset, length, *rate in showings:
+        own = (times >= onset - 0.5 / sfreq) & (times < onset + length)
+        values[own] = (times[own] - onset) / (rate or [1])[0]
+    return values
+
+
+def write(root, name, events=None, data=None, channels=("Cz",), sfreq=RATE, marks=None):
+    """Write a recording in BrainVision's format; the data are in microvolts."""
+    folders = [part for part in name.split("_") if part[:3] in ("sub", "ses")]
+    folder = root.joinpath(*folders, "eeg")
+    data = clock([(2, 8), (12, 8)], 22, sfreq) if data is None else data
+    pybv.write_brainvision(
+        data=1e-6 * np.broadcast_to(data, (len(channels), data.shape[-1])),
+        sfreq=sfreq,
+        ch_names=list(channels),
+        fname_base=f"{name}_eeg",
+        folder_out=folder,
+        events=marks
+        and [dict(onset=k, description=d, type="Comment") for k, d in marks],
+        overwrite=True,
+    )
+    if events is not None:
+        (folder / f"{name}_events.tsv").write_bytes(events.encode())
+    return folder / name
+
+
+def aligned(epochs, atol=0.011):
+    """Count the valid windows, checking each sample of them against the film's time."""
+    windows = WindowEpocher().transform(epochs)
+    starts = windows.identities.onsets[:, None] + windows.times
+    claimed = starts[..., None] + np.arange(windows.shape[-1]) / windows.info["sfreq"]
+    read = windows.valid[:, :, None] & windows.good[:, None]
+    assert abs(1e6 * windows.data - claimed[:, :, None])[read].max() < atol
+    return windows.valid.sum()
+
+
+@pytest.fixture
+def root(tmp_path, write_video):
+    (tmp_path / "stimuli").mkdir()
+    for k, name in enumerate("ab"):
+        write_video(tmp_path / "stimuli" / f"{name}.mp4", [50 * k] * 8, rate=1)
+    return tmp_path
+
+
+def test_a_study_as_mne_bids_writes_it(root):
+    for subject, session, run in (1, "a", 1), (1, "a", 2), (1, "b", 1), (2, "a", 1):
+        info = mne.create_info(["Cz", "Pz"], RATE, "eeg")
+        raw = mne.io.RawArray(1e-6 * np.tile(clock([(2, 8)], 12), (2, 1)), info, 321)
+        raw.set_annotations(mne.Annotations([2, 4.2], [0, 0.1], ["go", "BAD_blink"]))
+        path = BIDSPath(f"0{subject}", session, "film", run=run, root=root)
+        write_raw_bids(
+            raw, path, format="BrainVision", allow_preload=True, verbose="error"
+        )
+    shutil.copytree(root / "sub-01", root / "derivatives" / "clean" / "sub-01")
+    film = {"go": root / "stimuli" / "a.mp4"}
+    epochs = epochs_from_bids(root, "film", stimuli=film)
+    found = epochs.metadata[["subject", "session", "run"]].sum(axis=1).tolist()
+    assert found == ["01a1", "01a2", "01b1", "02a1"]
+    assert aligned(epochs) == 4 * 7
+    some = epochs_from_bids(root, "film", [1], film, sessions="ses-a", runs=2)
+    assert some.metadata["recording"].tolist() == ["sub-01_ses-a_task-film_run-2"]
+    with pytest.raises(FileNotFoundError, match=r"subject \[3\].*'01', '02'"):
+        epochs_from_bids(root, "film", ["sub-01", 3], film)
+    with pytest.raises(FileNotFoundError, match=r"task \['flim'\].*'film'"):
+        epochs_from_bids(root, "flim", stimuli=film)
+
+
+def test_bad_and_missing_channels_are_never_read(root):
+    data = np.tile(clock([(2, 8), (12, 8)], 22), (3, 1))
+    data[1:] = np.random.default_rng(0).normal(size=data[1:].shape)
+    first = write(root, "sub-1_task-v", EVENTS, data, ["Cz", "Pz", "T7"])
+    Path(f"{first}_channels.tsv").write_text(
+        "name\ttype\tstatus\nPz\tEEG\tbad\nCz\tEEG\tgood\nT7\tEEG\tbad\n"
+    )
+    write(root, "sub-2_task-v", EVENTS, channels=["Oz", "PZ", "Cz"])
+    epochs = epochs_from_bids(root, "v")
+    assert epochs.ch_names == ["Pz", "Cz", "T7", "Oz"]
+    assert epochs.info["bads"] == ["T7"]
+    assert epochs.metadata["bad_channels"].tolist() == [["Pz", "Oz"]] * 2 + [[]] * 2
+    epochs.save(root / "a-epo.fif")
+    for X in epochs, mne.read_epochs(root / "a-epo.fif"):
+        windows = WindowEpocher().transform(X)
+        assert windows.good.tolist() == [[0, 1, 0, 0]] * 2 + [[1, 1, 0, 1]] * 2
+        assert not windows.data[0, :, 0].any()
+        assert aligned(X) == 32
+
+
+def test_each_recording_keeps_its_own_projection(root):
+    noise = np.random.default_rng(0).normal(size=(3, 2200))
+    write(root, "sub-1_task-v", EVENTS, noise[:2], ["a", "b"])
+    write(root, "sub-2_task-v", EVENTS, noise, ["a", "b", "c"])
+    epochs = epochs_from_bids(
+        root, "v", preprocess=lambda raw: raw.set_eeg_reference(projection=True)
+    )
+    expected = (noise - noise.mean(0))[:, 200:1000]
+    np.testing.assert_allclose(1e6 * epochs.get_data()[2], expected, atol=1e-5)
+
+
+def test_rates_that_differ_and_preprocessing(root):
+    write(root, "sub-1_task-v", EVENTS)
+    write(root, "sub-2_task-v", EVENTS, sfreq=200)
+    with pytest.raises(ValueError, match="sub-2_task-v has a sampling rate of 200"):
+        epochs_from_bids(root, "v")
+
+    def prepare(raw):
+        raw.crop(1).resample(RATE, method="polyphase").annotations.append(
+            [2, 9, 12, 19], 1, "BAD_ringing"
+        )
+
+    epochs = epochs_from_bids(root, "v", preprocess=prepare)
+    assert aligned(epochs) == 24
+    assert (
+        "resampled" in WindowEpocher(causal_filters=True).transform(epochs).look_ahead
+    )
+
+
+def test_a_filter_in_one_recording_is_not_hidden(root):
+    write(root, "sub-1_task-v", EVENTS)
+    write(root, "sub-2_task-v", EVENTS, channels=["Cz", "Pz"])
+    epochs = epochs_from_bids(
+        root, "v", preprocess=lambda r: r.filter(None, 30) if "Pz" in r.ch_names else r
+    )
+    assert "0-30 Hz" in WindowEpocher().transform(epochs).look_ahead
+
+
+def test_the_column_is_found_or_chosen(root):
+    header = "onset\tduration\ttrial_type\tblock\tcode\n"
+    rows = "2\t0\tn/a\t2\t1\n10\t0\tend\t2\t9\n12\t0\tn/a\t1\t2\n16\t0\tend\t1\t9\n"
+    write(root, "sub-1_task-v", header + rows)
+    with pytest.raises(ValueError, match=r"\['block', 'code'\] all hold.*column="):
+        epochs_from_bids(root, "v", stimuli={1: "x", 2: "y"}, stop="end")
+    for stop in "end", 9:
+        epochs = epochs_from_bids(
+            root, "v", None, {1: "x", 2: "y"}, stop, column="code"
+        )
+        assert epochs.metadata["stimulus"].tolist() == ["x", "x", "y"]
+        assert aligned(epochs) == 12
+    with pytest.raises(ValueError, match=r"holds \['fin'\], given as stop"):
+        epochs_from_bids(root, "v", None, {1: "x"}, "fin", column="code")
+    with pytest.raises(ValueError, match="no column 'stim_file', nor another"):
+        epochs_from_bids(root, "v")
+
+
+def test_a_key_need_not_occur_in_every_recording(root):
+    for run, name in enumerate("abc"):
+        write(root, f"sub-1_task-v_run-{run}", HEADER + f"2\t8\t{name}\tn/a\n")
+    with pytest.warns(UserWarning, match="run-2: It shows none"):
+        assert aligned(epochs_from_bids(root, "v", None, {"a": "x", "b": "y"})) == 16
+    with pytest.raises(ValueError, match=r"matches \['d'\] in stimuli"):
+        epochs_from_bids(root, "v", None, {"a": "x", "d": "y"})
+
+
+def test_a_video_that_was_not_asked_for_ends_the_one_before(root):
+    events = HEADER + "2\t0\tshow\ta.mp4\n6\t0\tshow\tb.mp4\n"
+    write(root, "sub-1_task-v", events, clock([(2, 4), (6, 8)], 22))
+    epochs = epochs_from_bids(root, "v", None, {"a.mp4": root / "stimuli" / "a.mp4"})
+    assert aligned(epochs) == 4
+    assert epochs.metadata["stopped_early"].all()
+
+
+@pytest.mark.parametrize(
+    ("row", "marks", "kept"),
+    [
+        ("", [(600, "boundary")], 4),
+        ("6\t2\tboundary\tn/a\n", None, 6),
+        ("6\t2\tboundary\tn/a\n", [(600, "boundary")], 6),
+        ("6\tn/a\tboundary\tn/a\n", None, 4),
+        ("6\t2\tboundary\tn/a\n", [(350, "BAD_move")], 5),
+    ],
+)
+def test_breaks_in_the_events_or_in_the_recording(root, row, marks, kept):
+    data = np.delete(clock([(2, 8)], 22), range(600, 800))
+    write(root, "sub-1_task-v", HEADER + "2\t0\tshow\ta.mp4\n" + row, data, marks=marks)
+    assert aligned(epochs_from_bids(root, "v")) == kept
+
+
+def test_stimuli_outside_the_recording_are_left_out(root):
+    rows = "-3\t8\tx\tn/a\n12\t8\tx\tn/a\n9000\t8\tx\tn/a\n"
+    write(root, "sub-1_task-v", HEADER + rows, clock([(-3, 8), (12, 8)], 22))
+    with (
+        pytest.warns(UserWarning, match="line 2 starts before"),
+        pytest.warns(UserWarning, match="1 of the stimuli start after"),
+    ):
+        assert aligned(epochs_from_bids(root, "v", None, {"x": "label"})) == 8
+
+
+def test_onset_against_sample(root):
+    def study(onset, sample, **options):
+        rows = f"{onset}\t8\t{sample}\ta.mp4\n{onset + 10}\t8\t{{}}\tb.mp4\n"
+        rows = rows.format(sample + options.pop("step", 1000))
+        write(
+            root,
+            "sub-1_task-v",
+            f"onset\tduration\tsample\tstim_file\n{rows}",
+            **options,
+        )
+        return root, "v"
+
+    marks = [(200, "go"), (1200, "go")]
+    assert aligned(epochs_from_bids(*study(2, 201))) == 16
+    assert aligned(epochs_from_bids(*study(2, 1000, step=5000))) == 16  # resampled
+    assert aligned(epochs_from_bids(*study(0.5, 200, marks=marks))) == 16
+    assert aligned(epochs_from_bids(*study(2, 50, marks=marks))) == 16
+    with pytest.raises(ValueError, match=r"onset is \S+ s and sample is.*timing="):
+        epochs_from_bids(*study(0.5, 200))
+    assert aligned(epochs_from_bids(*study(0.5, 200), timing="sample")) == 16
+    assert aligned(epochs_from_bids(*study(2, 50), timing="onset")) == 16
+    with pytest.warns(UserWarning, match="samples are not this file's"):
+        assert aligned(epochs_from_bids(*study(2, 9000))) == 16
+
+
+def test_a_short_duration_is_believed_unless_a_measurement_contradicts_it(root):
+    header = "onset\tduration\tstim_file\tfile_dur\n"
+    write(root, "sub-1_task-v", header + "2\t4\ta.mp4\t8\n12\t4\tb.mp4\t8\n")
+    with pytest.warns(UserWarning, match="ends every video before its file"):
+        assert aligned(epochs_from_bids(root, "v")) == 8
+    for duration, kept in ("duration", 8), ("file_dur", 16), (None, 16):
+        assert aligned(epochs_from_bids(root, "v", duration=duration)) == kept
+    write(root, "sub-1_task-v", header + "2\t4\ta.mp4\t8.01\n12\t4\tb.mp4\t8.02\n")
+    assert aligned(epochs_from_bids(root, "v")) == 16
+
+
+def test_pictures_get_one_window_throughout(root):
+    Image.new("L", (4, 4)).save(root / "stimuli" / "a.png")
+    for subject, gap in (1, 0.6), (2, 0.5):
+        onsets = 1 + gap * np.arange(8)
+        events = HEADER + "".join(f"{t}\t0.2\tshow\ta.png\n" for t in onsets)
+        write(root, f"sub-{subject}_task-v", events)
+    assert epochs_from_bids(root, "v").metadata["window"].tolist() == [0.5] * 4
+
+
+@pytest.mark.parametrize(
+    "events",
+    [
+        "\ufeff" + EVENTS,
+        EVENTS.replace("\n", "\r\n") + "\r\n",
+        EVENTS.replace("\ta.mp4", "\t a.mp4 ").replace("12\t", " 12 \t"),
+        EVENTS.replace("b.mp4", '"stimuli\\B.MP4"'),
+        EVENTS.replace("\t8\tshow", "\tn/a\tn/a") + "n/a\tn/a\tshow\ta.mp4\n",
+        HEADER + "".join(EVENTS.splitlines(True)[:0:-1]),
+    ],
+    ids=["bom", "crlf", "padded", "windows-path", "n/a", "unsorted"],
+)
+def test_events_as_people_save_them(root, events):
+    write(root, "sub-1_task-v", events)
+    assert aligned(epochs_from_bids(root, "v")) == 16
+
+
+@pytest.mark.parametrize(
+    ("events", "options", "message"),
+    [
+        (None, {}, r"sub-2_task-v_events\.tsv is missing"),
+        ("", {}, "sub-2.*no table"),
+        (EVENTS.replace("\t", ","), {}, "sub-2.*no column 'onset'"),
+        (EVENTS.replace("duration", "d"), {}, "sub-2.*no column 'duration'"),
+        (EVENTS.replace("stim_file", "f"), {}, "sub-2.*no column 'stim_file'"),
+        (EVENTS.replace("12\t", "12 s\t"), {}, "sub-2.*line 4, onset is '12 s'"),
+        (EVENTS.replace("b.mp4", "c.mp4"), {}, r"stimuli.c\.mp4, which does not"),
+        (EVENTS, {"column": "stim"}, "sub-1.*no column 'stim'"),
+        (EVENTS, {"duration": "dur"}, "sub-1.*no column 'dur'"),
+        (EVENTS, {"timing": "sample"}, "sub-1.*no column 'sample'"),
+        (EVENTS, {"stimuli": {"show": "gone.mp4"}}, r"gone\.mp4 does not exist"),
+    ],
+)
+def test_what_is_missing_is_named(root, events, options, message):
+    write(root, "sub-1_task-v", EVENTS)
+    write(root, "sub-2_task-v", events)
+    with pytest.raises((ValueError, FileNotFoundError), match=message):
+        epochs_from_bids(root, "v", **options)
+
+
+def test_files_that_were_not_fetched_are_named(root):
+    with pytest.raises(FileNotFoundError, match="nowhere does not exist"):
+        epochs_from_bids(root / "nowhere", "v")
+    write(root, "sub-1_task-v", EVENTS)
+    name = write(root, "sub-2_task-v", EVENTS)
+    Path(f"{name}_eeg.eeg").unlink()
+    with pytest.raises(FileNotFoundError, match=r"sub-2_task-v_eeg\.eeg"):
+        epochs_from_bids(root, "v")
+    for file in Path(f"{name}_eeg.vhdr"), root / "stimuli" / "b.mp4":
+        file.unlink()
+        file.symlink_to("annex")
+    with pytest.raises(FileNotFoundError, match=r"sub-2_task-v_eeg\.\* is missing"):
+        epochs_from_bids(root, "v")
+    with pytest.raises(FileNotFoundError, match=r"b\.mp4, which does not exist"):
+        epochs_from_bids(root, "v", 1)
+
+
+def test_short_clips_are_decoded(tmp_path, write_video):
+    rng = np.random.default_rng(0)
+    levels = rng.integers(30, 220, (24, 6)).repeat(3, axis=1)  # 0.6 s at 30 Hz
+    (tmp_path / "stimuli").mkdir()
+    for k, clip in enumerate(levels):
+        write_video(tmp_path / "stimuli" / f"{k}.mp4", clip, rate=30)
+    for subject in 1, 2:
+        order = np.r_[rng.permutation(24), rng.permutation(24), rng.permutation(24)]
+        screen = np.pad(levels[order] - 125, [(1, 1), (0, 6)]).ravel().repeat(4)
+        data = np.roll(screen, 6) / 50 + rng.normal(size=(3, len(screen)))
+        rows = [f"{0.8 * k:.1f}\t0\tshow\t{c}.mp4\n" for k, c in enumerate(order, 1)]
+        name = f"sub-{subject}_task-v"
+        write(tmp_path, name, HEADER + "".join(rows), data, "xyz", sfreq=120)
+    epochs = epochs_from_bids(tmp_path, "v")
+    windows = make_pipeline(WindowEpocher(), VideoFeatures("luminance")).transform(
+        epochs
+    )
+    assert (windows.shape, windows.valid.all()) == ((144, 4, 3, 18), True)
+    shown = np.array([int(Path(file).stem) for file in epochs.metadata["stimulus"]])
+    np.testing.assert_allclose(255 * windows.features[..., 0], levels[shown], atol=4)
+    model = RidgeDecoder().fit(windows[shown < 18])
+    assert model.score(windows[shown >= 18]) > 0.5
+
+
+def real_study(name, tmp_path):
+    """Copy a public study's side files, if MNE_DATA has them."""
+    source = Path(mne.get_config("MNE_DATA", "")) / "bids" / name
+    if not source.is_dir():
+        pytest.skip(f"MNE_DATA has no bids/{name}.")
+    for file in filter(Path.is_file, source.rglob("*")):
+        copy = tmp_path / file.relative_to(source)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes(file.read_bytes())
+    return tmp_path
+
+
+def test_ds005662(tmp_path, write_video):
+    root = real_study("ds005662", tmp_path)
+    clip = write_video(tmp_path / "clip.mp4", range(18), rate=30)
+    for line in (root / "stimulus-files.txt").read_text().splitlines():
+        (root / line).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(clip, root / line)
+    table = pd.read_csv(next(root.rglob("*_events.tsv")), sep="\t")
+    data = -100 - np.arange(3470 * 2048) % 7.0
+    data[table["onsetsample"].to_numpy()[:, None] + np.arange(1245)] = (
+        np.arange(1245) / 2048
+    )
+    write(root, "sub-01_task-video", None, data, sfreq=2048)
+    with pytest.raises(FileNotFoundError, match=r"Videos_short.*folder that holds"):
+        epochs_from_bids(root, "video")
+    folder = root / "code/experiment_files/stimuli"
+    epochs = epochs_from_bids(root, "video", stimuli=folder)
+    assert aligned(epochs, atol=0.001) == 4 * 3046
+    assert set(epochs.metadata["window"]) == {0.15}
+    assert not epochs.metadata["stopped_early"].any()
+    names = [Path(file).name.lower() for file in epochs.metadata["stimulus"]]
+    assert names == table["stimname"].str.lower().tolist()
+
+
+def test_ds005505(tmp_path, write_video):
+    root = real_study("ds005505", tmp_path)
+    films = {
+        code: write_video(tmp_path / f"{code}.mp4", [0] * n_frames, rate=5)
+        for code, n_frames in {81: 587, 82: 815, 84: 1015}.items()
+    }
+    data = clock([(2.032, 203.074, 203.074 / 203)], 205.66, 500)
+    channels = [*(f"E{k}" for k in range(1, 129)), "Cz"]
+    write(root, "sub-NDARAC904DMU_task-ThePresent", None, data, channels, 500)
+    data = clock([(6.568, 50), (91.544, 117.4)], 209.504, 500)
+    write(root, "sub-NDARDL511UND_task-FunwithFractals", None, data, ["Cz"], 500)
+    options = dict(stop="video_stop", preprocess=lambda raw: raw.pick(["Cz"]))
+    with pytest.warns(
+        UserWarning, match=r"Fractals: 'video_start' is left out at 6\.6"
+    ):
+        epochs = epochs_from_bids(
+            root, ["ThePresent", "FunwithFractals"], stimuli=films, **options
+        )
+    assert aligned(epochs, atol=0.003) == 203 + 117
+    found = epochs.metadata.groupby("task").first()
+    assert found["stimulus"].tolist() == [str(films[81]), str(films[84])]
+    np.testing.assert_allclose(found["drift_ppm"], [0, 364.5], atol=1)
+    # The task's second film is another, which only its code tells.
+    with (
+        pytest.warns(UserWarning, match=r"values \['82', '81'\] of 'event_code'"),
+        pytest.warns(UserWarning, match="broken off"),
+    ):
+        epochs_from_bids(
+            root, "FunwithFractals", None, {"video_start": films[82]}, **options
+        )
+    with (
+        pytest.warns(UserWarning, match="broken off"),
+        pytest.raises(ValueError, match="None of the videos"),
+    ):
+        epochs_from_bids(root, "FunwithFractals", None, {82: films[82]}, **options)
+
+
+def test_natview(tmp_path, write_video):
+    root, name = real_study("natview", tmp_path), "sub-01_ses-01_task-tp_run-01"
+    listing = next(root.rglob("*_channels.tsv"))
+    listing.write_text("".join(listing.read_text().splitlines(True)[:2]))
+    table = pd.read_csv(next(root.rglob("*_events.tsv")), sep="\t")
+    data = clock([(7.218, 258.649, 1.001009)], 289.82, 5000)
+    film = {"S  1": write_video(tmp_path / "a.mp4", [0] * 1292, rate=5)}
+    write(root, name, None, data, ["Fp1"], 5000)
+    with pytest.raises(ValueError, match="timing='sample'"):
+        epochs_from_bids(root, "tp", stimuli=film, stop="S 99")
+    marks = list(zip(table["sample"].tolist(), table["marker_code"], strict=True))
+    write(root, name, None, data, ["Fp1"], 5000, marks)
+    for tick, ppm, atol in ("S  5", 1009, 0.002), (None, 964, 0.015):
+        epochs = epochs_from_bids(root, "tp", stimuli=film, stop="S 99", tick=tick)
+        assert aligned(epochs, atol) == 258
+        np.testing.assert_allclose(epochs.metadata["drift_ppm"], ppm, atol=2)
+    film = {"S 1": write_video(tmp_path / "b.mp4", [0] * 1293, rate=5)}
+    with pytest.raises(ValueError, match=r"tick_interval=1\.001"):
+        epochs_from_bids(root, "tp", stimuli=film, stop="S 99", tick="S 5")
