@@ -263,8 +263,9 @@ def test_pictures_get_one_window_throughout(root):
         EVENTS.replace("b.mp4", '"stimuli\\B.MP4"'),
         EVENTS.replace("\t8\tshow", "\tn/a\tn/a") + "n/a\tn/a\tshow\ta.mp4\n",
         HEADER + "".join(EVENTS.splitlines(True)[:0:-1]),
+        EVENTS.replace("\t8\t", "\t0.02\t"),
     ],
-    ids=["bom", "crlf", "padded", "windows-path", "n/a", "unsorted"],
+    ids=["bom", "crlf", "padded", "windows-path", "n/a", "unsorted", "pulse"],
 )
 def test_events_as_people_save_them(root, events):
     write(root, "sub-1_task-v", events)
@@ -275,7 +276,10 @@ def test_events_as_people_save_them(root, events):
     ("events", "options", "message"),
     [
         (None, {}, r"sub-2_task-v_events\.tsv is missing"),
-        ("", {}, "sub-2.*no table"),
+        ("", {}, "sub-2.*no column 'onset'"),
+        (EVENTS.replace("n/a", ""), {}, "sub-2.*line 3, duration is empty"),
+        (EVENTS.replace("\tb.mp4", ""), {}, "sub-2.*Line 4 has 3 cells"),
+        (EVENTS.replace("trial_type", "description"), {}, "column 'description'"),
         (EVENTS.replace("\t", ","), {}, "sub-2.*no column 'onset'"),
         (EVENTS.replace("duration", "d"), {}, "sub-2.*no column 'duration'"),
         (EVENTS.replace("stim_file", "f"), {}, "sub-2.*no column 'stim_file'"),
@@ -292,6 +296,24 @@ def test_what_is_missing_is_named(root, events, options, message):
     write(root, "sub-2_task-v", events)
     with pytest.raises((ValueError, FileNotFoundError), match=message):
         epochs_from_bids(root, "v", **options)
+
+
+def test_events_are_inherited_but_not_borrowed(root):
+    write(root, "sub-1_task-v")
+    (root / "task-v_events.tsv").write_text(EVENTS)
+    assert aligned(epochs_from_bids(root, "v")) == 16
+    (root / "task-v_events.tsv").unlink()
+    write(root, "sub-1_task-v_run-2", EVENTS)
+    with pytest.raises(FileNotFoundError, match=r"task-v_events\.tsv is missing"):
+        epochs_from_bids(root, "v")
+
+
+@pytest.mark.parametrize(("header", "lost"), [("x\ttype", "name"), ("name\tx", "type")])
+def test_a_missing_column_of_the_channels_is_named(root, header, lost):
+    name = write(root, "sub-1_task-v", EVENTS)
+    Path(f"{name}_channels.tsv").write_text(f"{header}\nCz\tEEG\n")
+    with pytest.raises(ValueError, match=f"sub-1_task-v.*'{lost}'"):
+        epochs_from_bids(root, "v")
 
 
 def test_files_that_were_not_fetched_are_named(root):

@@ -68,7 +68,7 @@ def correct_drift(
 
 
 def _end_with_annotation(showing: Showing, clock: Clock) -> None:
-    """A duration that is the file's own may be nominal, and must leave drift room."""
+    """End at the duration; one that is the file's is nominal, and allows for drift."""
     length, whole = showing.video.length or np.inf, showing.video.whole
     limit = whole * (1 + clock.most) + 1 if length >= whole - 1 else length
     showing.samples = showing.samples[: round(min(limit, len(showing.samples)))]

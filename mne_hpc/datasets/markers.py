@@ -124,7 +124,7 @@ class Spellings:
     def find(self, key: Any) -> list[str]:
         """List the names that a key may mean."""
         if same := self._full.get(_plain(key)):
-            # Names that differ in case or in their zeros alone may be different markers.
+            # Names that differ only in case or in zeros may be different markers.
             return [name for name in same if name.split() == str(key).split()] or same
         bare = _plain(without_type(str(key)))
         typed = without_type(str(key)) != str(key).strip()

@@ -55,6 +55,8 @@ def mark_events(
     ``description``, ``stim_file``, and what ``mark_notes`` adds to annotations.
     """
     study = pd.concat(tables.values(), ignore_index=True).fillna("")
+    if study.empty:
+        raise ValueError(f"There is no event in {[file.name for file in tables][:5]}.")
     for file, table in tables.items() if column else ():
         with about(file.name):
             require_column(table, str(column))
@@ -72,13 +74,15 @@ def mark_events(
     for file, table in tables.items():
         with about(file.name):
             marked[file] = _mark(table, shown, roles)
+    pulse = SLACK if duration == "auto" else 0  # no showing is as short as a trigger
     if duration == "auto":
         duration = _choose_duration(
             study, pd.concat(marked.values(), ignore_index=True)
         )
     for file, notes in marked.items():
         with about(file.name):
-            own = numbers(tables[file], duration).fillna(0) if duration else 0.0
+            own = numbers(tables[file], duration) if duration else 0 * notes["onset"]
+            own = own.where(abs(own) > pulse, 0)
             notes["duration"] = notes["duration"].where(notes["stimulus"] == "", own)
             for line in notes.index[notes["duration"] < 0]:
                 raise ValueError(f"The duration in line {line} is negative.")
@@ -247,7 +251,7 @@ def _choose_duration(study: pd.DataFrame, notes: pd.DataFrame) -> str:
         if measured and np.median(abs(values - whole)) < SLACK:
             log(f"The column {name!r} times the videos; 'duration' does not fit them.")
             return name
-    if (given > SLACK / 5).all():  # less is a trigger's pulse, often of one sample
+    if (given > SLACK).all():
         warn(
             f"The column 'duration' ends every video before its file does, the first "
             f"after {given.iloc[0]:g} s of {whole.iloc[0]:g}. If that is right, pass "

@@ -41,7 +41,7 @@ def find_recordings(root: Path, wanted: dict[str, Any]) -> list[BIDSPath]:
     ]
     if not paths:
         raise FileNotFoundError(
-            f"{root} has no recording in a folder sub-*/[ses-*/]{'|'.join(_DATATYPES)}. "
+            f"{root} has no recording of the types {_DATATYPES} in a folder sub-*. "
             "Give the folder that holds dataset_description.json."
         )
     for entity, labels in wanted.items():
@@ -110,7 +110,9 @@ def name_of(path: BIDSPath) -> str:
 def find_events(path: BIDSPath) -> Path:
     """Give the events file that applies to a recording."""
     file = path.find_matching_sidecar("events", ".tsv", on_error="ignore")
-    if file is None or not file.is_file():
+    # MNE-BIDS would lend a recording that has no run the events of one that has.
+    entities = set(file.name.split("_")[:-1]) if file else set()
+    if not (file and file.is_file() and entities <= set(name_of(path).split("_"))):
         raise FileNotFoundError(
             f"The events file {path.directory / name_of(path)}_events.tsv is missing."
         )
@@ -130,13 +132,20 @@ def read_recording(path: BIDSPath) -> tuple[mne.io.BaseRaw, mne.Annotations]:
             raw = read_raw_bids(path, on_ch_mismatch="reorder", verbose="warning")
         except OSError as error:
             raise type(error)(f"Reading {path.fpath}: {error}") from error
-        except (ValueError, KeyError, IndexError, RuntimeError) as error:
+        except KeyError as error:
             raise ValueError(
-                "MNE-BIDS cannot read the recording, its channels.tsv or another of "
-                f"its side files: {type(error).__name__}: {error}"
+                f"MNE-BIDS finds no column {error} in its channels.tsv or another of "
+                "its side files."
+            ) from error
+        except (ValueError, IndexError, RuntimeError) as error:
+            raise ValueError(
+                "MNE-BIDS cannot read it, or match it with its channels.tsv and other "
+                f"side files: {error}"
             ) from error
     for warning in caught:
         text = str(warning.message)
+        if "has no 'name' column" in text:  # the bad channels would be read
+            raise ValueError(text.partition(";")[0] + ".")
         if warning.category is RuntimeWarning and not any(
             part in text for part in _OF_NO_CONCERN
         ):

@@ -73,7 +73,7 @@ def epochs_from_bids(
     duration : str | None
         The column with the seconds for which each video was shown; None for none.
         "auto" takes ``duration``, unless both the files and a column of measured
-        durations contradict it.
+        durations contradict it, and passes over a trigger's pulse of up to 50 ms.
     timing : "auto" | "onset" | "sample"
         The column that places the events. "auto" takes ``onset``; if ``sample``
         disagrees, the markers in the recording's own file decide.
@@ -120,7 +120,7 @@ def epochs_from_bids(
     stimuli = root / "stimuli" if stimuli is None else stimuli
     markers = {"stop": stop, "tick": tick}
     notes = mark_events(tables, stimuli, markers, column, duration, on_missing)
-    kind = choose_kind(kind, pd.concat(notes.values())["stimulus"])
+    medium = choose_kind(kind, pd.concat(notes.values())["stimulus"])
 
     viewings, columns = [], []
     for path, file in zip(paths, files, strict=True):
@@ -129,7 +129,7 @@ def epochs_from_bids(
                 warn("It shows none of the stimuli, and is left out.")
                 continue
             raw, own = _open(path, tables[file], notes[file], timing, preprocess)
-            viewings.append(follow_viewing(raw, read_marked_notes(raw), kind, clock))
+            viewings.append(follow_viewing(raw, read_marked_notes(raw), medium, clock))
             columns.append(own)
     if not viewings:
         raise ValueError("The stimuli occur only in the rows of stop markers or ticks.")

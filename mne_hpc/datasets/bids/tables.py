@@ -1,6 +1,5 @@
 """Read an events file as text, and refuse what MNE-BIDS would misread."""
 
-import csv
 from pathlib import Path
 
 import numpy as np
@@ -16,31 +15,13 @@ def read_events(file: Path) -> pd.DataFrame:
     whose ``trial_type`` is n/a.
     """
     try:
-        cells = pd.read_csv(
-            file,
-            sep="\t",
-            header=None,
-            dtype=str,
-            na_filter=False,
-            skip_blank_lines=False,
-            quoting=csv.QUOTE_NONE,
-            encoding="utf-8-sig",
-        )
+        lines = file.read_text(encoding="utf-8-sig").split("\n")
     except UnicodeDecodeError as error:
         raise ValueError("It is not UTF-8, as BIDS requires. Save it so.") from error
-    except (pd.errors.ParserError, pd.errors.EmptyDataError) as error:
-        raise ValueError(
-            "It is no table with a header in line 1 and tabs between the cells: "
-            f"{str(error).strip()}"
-        ) from error
-    cells.index += 1
-    header = cells.iloc[0].tolist()
-    for column in ("onset", "duration"):
-        if column not in header:
-            raise ValueError(
-                f"It has no column {column!r}. Split at tabs, line 1 holds {header}."
-            )
-    table = cells.iloc[1:].set_axis([name.strip() for name in header], axis=1)
+    rows = {k: line.split("\t") for k, line in enumerate(lines, 1) if line}
+    header = rows.pop(min(rows)) if rows else []
+    _check_shape(header, rows)
+    table = pd.DataFrame([*rows.values()], [*rows], list(map(str.strip, header)), str)
     table = table.loc[:, table.columns != ""]
     for column in table.columns[table.columns.duplicated()]:
         raise ValueError(f"It has the column {column!r} twice.")
@@ -50,6 +31,26 @@ def read_events(file: Path) -> pd.DataFrame:
         )
     table = table.mask(table.isin(_NOTHING), "")
     return table[np.isfinite(numbers(table, "onset"))]
+
+
+def _check_shape(header: list[str], rows: dict[int, list[str]]) -> None:
+    """Name the line or the column at which MNE-BIDS would fail."""
+    for column in ("onset", "duration"):
+        if column not in header:
+            raise ValueError(
+                f"It has no column {column!r}. Split at tabs, its header is {header}."
+            )
+    for column in {"description", "ch_names"}.intersection(header):
+        raise ValueError(f"MNE-BIDS cannot read a column {column!r}. Rename it.")
+    onset, duration = header.index("onset"), header.index("duration")
+    for line, cells in rows.items():
+        if len(cells) != len(header):
+            raise ValueError(
+                f"Line {line} has {len(cells)} cells, and the header {len(header)}. "
+                "Put tabs between them, and n/a for what is missing."
+            )
+        if cells[onset].strip() not in ("", *_NOTHING) and not cells[duration].strip():
+            raise ValueError(f"In line {line}, duration is empty. Write n/a.")
 
 
 def numbers(table: pd.DataFrame, column: str) -> pd.Series:
