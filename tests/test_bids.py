@@ -279,6 +279,7 @@ def test_events_as_people_save_them(root, events):
         ("", {}, "sub-2.*no column 'onset'"),
         (EVENTS.replace("n/a", ""), {}, "sub-2.*line 3, duration is empty"),
         (EVENTS.replace("\tb.mp4", ""), {}, "sub-2.*Line 4 has 3 cells"),
+        (EVENTS.replace("trial_type", "Trial Type"), {}, "spells it 'trial_type'"),
         (EVENTS.replace("trial_type", "description"), {}, "column 'description'"),
         (EVENTS.replace("\t", ","), {}, "sub-2.*no column 'onset'"),
         (EVENTS.replace("duration", "d"), {}, "sub-2.*no column 'duration'"),

@@ -1,11 +1,15 @@
 """Read an events file as text, and refuse what MNE-BIDS would misread."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from ..remarks import log
+
 _NOTHING = ("n/a", "nan", "NaN")
+_OPTIONAL = {"trialtype": "trial_type", "stimfile": "stim_file"}
 
 
 def read_events(file: Path) -> pd.DataFrame:
@@ -30,7 +34,10 @@ def read_events(file: Path) -> pd.DataFrame:
             table[column].str.strip().str.replace(r'^"(.*)"$', r"\1", regex=True)
         )
     table = table.mask(table.isin(_NOTHING), "")
-    return table[np.isfinite(numbers(table, "onset"))]
+    timed = numbers(table, "onset").notna()
+    if lost := table.index[~timed & (table != "").any(axis=1)].tolist():
+        log(f"{len(lost)} rows have no onset and are passed over, from line {lost[0]}.")
+    return table[timed]
 
 
 def _check_shape(header: list[str], rows: dict[int, list[str]]) -> None:
@@ -42,6 +49,11 @@ def _check_shape(header: list[str], rows: dict[int, list[str]]) -> None:
             )
     for column in {"description", "ch_names"}.intersection(header):
         raise ValueError(f"MNE-BIDS cannot read a column {column!r}. Rename it.")
+    # Under another spelling, a column's artefacts and cuts would pass unseen.
+    for name in map(str.strip, header):
+        meant = re.sub(r"[\W_]", "", name).lower()
+        if (column := _OPTIONAL.get(meant, name)) not in map(str.strip, header):
+            raise ValueError(f"It has a column {name!r}. BIDS spells it {column!r}.")
     onset, duration = header.index("onset"), header.index("duration")
     for line, cells in rows.items():
         if len(cells) != len(header):
