@@ -8,11 +8,20 @@ from matplotlib.figure import Figure
 
 
 def grid(
-    axes: Any, shape: tuple[int, int], size: tuple[float, float]
+    axes: Any,
+    shape: tuple[int, int],
+    size: tuple[float, float],
+    widths: tuple[int, ...] | None = None,
 ) -> tuple[Figure, np.ndarray]:
     """Check the user's axes, or make a figure of so many inches with new ones."""
     if axes is None:
-        return plt.subplots(*shape, figsize=size, squeeze=False, layout="constrained")
+        return plt.subplots(
+            *shape,
+            figsize=size,
+            squeeze=False,
+            width_ratios=widths,
+            layout="constrained",
+        )
     axes = np.array(axes, object)
     if axes.size != shape[0] * shape[1]:
         raise ValueError(f"axes must be {shape[0]} x {shape[1]}, got {axes.size}.")

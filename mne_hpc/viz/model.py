@@ -3,12 +3,24 @@
 from collections.abc import Sequence
 from typing import Any
 
+import mne
 import numpy as np
 from matplotlib.figure import Figure
+from scipy.ndimage import uniform_filter1d
+from scipy.signal import find_peaks
 
 from ..estimator.coder import HybridPredictiveCoder
 from ..metrics import scene_changes
+from ..models.encoders import N_BINS
+from .channels import placed_channels
 from .figures import finish, grid, literal
+
+_UNITS = {
+    "eeg": (1e6, "µV"),
+    "eog": (1e6, "µV"),
+    "emg": (1e6, "µV"),
+    "mag": (1e15, "fT"),
+}
 
 
 def plot_history(
@@ -50,7 +62,11 @@ def plot_reconstruction(
     axes: Any = None,
     show: bool = True,
 ) -> Figure:
-    """Plot real signals under their reconstruction.
+    """Plot the signals' slow waveform, and the part of it that the latents keep.
+
+    The latents are trained to keep what goes with the stimulus, which is little of the
+    signals. So each reconstruction is enlarged to its channel's size, and labelled with
+    that factor and with its correlation, over the whole epoch.
 
     Parameters
     ----------
@@ -61,7 +77,7 @@ def plot_reconstruction(
     epoch : int
         Which epoch to draw.
     picks : list of str | None
-        Names of channels. Default: up to six, evenly spaced.
+        Names of channels. Default: the six that are reconstructed best.
     n_windows : int
         How many windows to draw.
     axes : Axes | None
@@ -75,19 +91,86 @@ def plot_reconstruction(
     """
     model.check_is_fitted()
     windows, names = model.spec_.read(X)[epoch], model.spec_.ch_names
-    if picks is None:
-        spaced = np.linspace(0, len(names) - 1, min(6, len(names)))
-        picks = [names[round(position)] for position in spaced]
-    real = np.concatenate(windows.data[0, :n_windows], axis=1)
-    decoded = np.concatenate(model.reconstruct(windows)[0, :n_windows], axis=1)
-    times = windows.starts[0] + np.arange(real.shape[1]) / model.spec_.sfreq
-    figure, ((ax,),) = grid(axes, (1, 1), (9, 1 + 0.5 * len(picks)))
-    for row, index in enumerate(map(names.index, picks)):
-        centre, size = real[index].mean(), 6 * real[index].std() or 1
-        ax.plot(times, (real[index] - centre) / size - row, color="0.6", lw=0.6)
-        ax.plot(times, (decoded[index] - centre) / size - row, color="C3", lw=1.2)
-    ax.set_yticks(-np.arange(len(picks)), [literal(name) for name in picks])
-    ax.set(xlabel="Time (s)", title="Real (grey) and reconstructed (red) signals")
+    sfreq, n_times = model.spec_.sfreq, windows.shape[-1]
+    # The decoder draws so many points a window, and nothing faster.
+    slow = uniform_filter1d(windows.data[0], max(1, n_times // N_BINS), axis=-1)
+    both = np.array([slow, model.reconstruct(windows)[0]])
+    both[:, ~windows.valid[0]] = np.nan
+    both = both.swapaxes(1, 2).reshape(2, len(names), -1)
+    both -= np.nanmean(both, -1, keepdims=True)
+    sizes = np.nanstd(both, -1)
+    real, decoded = both / np.where(sizes, sizes, np.inf)[..., None]
+    r = np.nanmean(real * decoded, -1)
+    rows = np.argsort(-r)[:6] if picks is None else [*map(names.index, picks)]
+    times = windows.starts[0] + np.arange(real.shape[1])[: n_windows * n_times] / sfreq
+    figure, ((ax,),) = grid(axes, (1, 1), (9, 1 + 0.6 * len(rows)))
+    labels = []
+    for row, index in enumerate(rows):
+        ax.plot(times, real[index, : len(times)] / 6 - row, color="0.6", lw=0.8)
+        ax.plot(times, decoded[index, : len(times)] / 6 - row, color="C3", lw=1.2)
+        factor = sizes[0, index] / (sizes[1, index] or np.inf)
+        labels.append(f"{literal(names[index])}\nr = {r[index]:.2f}, x{factor:.2g}")
+    ax.set_yticks(-np.arange(len(rows)), labels)
+    ax.set(
+        xlabel="Time (s)",
+        title="Slow waveform (grey), and its reconstruction, enlarged (red)",
+    )
+    return finish(figure, show)
+
+
+def plot_response(evoked: mne.Evoked, axes: Any = None, show: bool = True) -> Figure:
+    """Plot a response, with the topographies of its three largest peaks.
+
+    Unlike :meth:`mne.Evoked.plot_joint`, this needs no montage.
+
+    Parameters
+    ----------
+    evoked : mne.Evoked
+        From ``response``, of a model or an evaluation. The channels of one type are
+        drawn: those with positions, or else those of the first channel's type.
+    axes : list of four Axes | None
+        Where to draw the time course and the topographies.
+    show : bool
+        Whether to show the figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    placed, types = placed_channels(evoked.info), evoked.get_channel_types()
+    picks = placed or [k for k, kind in enumerate(types) if kind == types[0]]
+    kind, times = types[picks[0]], 1000 * evoked.times
+    factor, unit = _UNITS.get(kind, (1, "signal"))
+    data = factor * evoked.data[picks]
+    figure, ((ax, *heads),) = grid(axes, (1, 4), (10.5, 2.8), widths=(3, 1, 1, 1))
+    ax.plot(times, data.T, color="0.7", lw=0.6)
+    for index in np.argsort(-abs(data).max(1))[:3]:
+        ax.plot(times, data[index], label=literal(evoked.ch_names[picks[index]]))
+    ax.legend(frameon=False, fontsize=8)
+    ax.set(
+        title=f"Response to {literal(evoked.comment)}",
+        xlabel="Latency (ms)",
+        ylabel=f"{unit} per unit",
+    )
+    size = np.linalg.norm(data, axis=0) * (times > 0)
+    peaks = find_peaks(np.append(size, 0), distance=max(1, len(size) // 14))[0]
+    peaks = np.sort(peaks[np.argsort(-size[peaks])[: 3 * bool(placed)]])
+    limit = abs(data).max()
+    for head, peak in zip(heads, peaks, strict=False):
+        image, _ = mne.viz.plot_topomap(
+            data[:, peak],
+            mne.pick_info(evoked.info, picks),
+            vlim=(-limit, limit),
+            extrapolate="head" if len(picks) > 12 else "local",
+            axes=head,
+            show=False,
+        )
+        head.set_title(f"{times[peak]:.0f} ms")
+        ax.axvline(times[peak], color="k", lw=0.5, ls=":")
+    if len(peaks):
+        figure.colorbar(image, ax=heads[len(peaks) - 1], shrink=0.5)
+    for head in heads[len(peaks) :]:
+        head.set_visible(False)
     return finish(figure, show)
 
 

@@ -1,0 +1,277 @@
+"""Figures of an evaluation's tests."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from scipy.ndimage import uniform_filter1d
+
+from .channels import bars, draw_channels
+from .figures import finish, grid, literal
+
+_TITLES = {"plain": "Do the signals follow it?", "beyond": "And beyond the confounds?"}
+_MOST_SERIES, _MOST_POINTS = 4, 600
+
+
+def plot_summary(result: Any, axes: Any = None, show: bool = True) -> Figure:
+    """Plot the tests, each subject's correlation, and the model beside its controls.
+
+    Parameters
+    ----------
+    result : Evaluation
+        From :func:`~mne_hpc.evaluate`.
+    axes : list of three Axes | None
+        Where to draw.
+    show : bool
+        Whether to show the figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    figure, ((tests, subjects, controls),) = grid(axes, (1, 3), (10.5, 3.2))
+    flips = result.tracking.flips
+    for row, (name, scores) in enumerate(flips.items()):
+        counts, edges = np.histogram(scores, 30)
+        tests.stairs(
+            0.35 * counts / counts.max() - row,
+            edges,
+            baseline=-row,
+            fill=True,
+            color="0.7",
+        )
+        p = result.tracking.p_value(name)
+        tests.plot(scores.iloc[0], -row, "D", color=_colour(p, result), ms=8)
+        tests.annotate(
+            f"p = {p:.2g}",
+            (scores.iloc[0], -row),
+            (0, 9),
+            textcoords="offset points",
+            ha="center",
+        )
+    labels = ["as it is", "beyond the\nconfounds"][: flips.shape[1]]
+    tests.set_yticks(-np.arange(len(labels)), labels)
+    tests.margins(x=0.15)
+    tests.set(
+        title="Tracking, against chance (grey)",
+        xlabel="Statistic (z)",
+        ylim=(0.4 - len(labels), 0.6),
+    )
+    _points(subjects, result, "correlation", "Correlation, decoded with true", 0)
+    summary = result.summary().xs("predict")
+    for row, (name, score) in enumerate(summary.iterrows()):
+        colour = "k" if name == "model" else "0.5"
+        controls.plot(score["value"], -row, "o", color=colour)
+        controls.hlines(-row, score["low"], score["high"], colour)
+    controls.axvline(summary["value"]["model"], color="k", lw=0.5, ls=":")
+    controls.set_yticks(-np.arange(len(summary)), summary.index)
+    controls.set(
+        title="Error on unseen data", xlabel=f"{result.metric} (lower is better)"
+    )
+    return finish(figure, show)
+
+
+def plot_null(result: Any, axes: Any = None, show: bool = True) -> Figure:
+    """Plot each test's statistic among those of its sign flips.
+
+    Parameters
+    ----------
+    result : Evaluation
+        From :func:`~mne_hpc.evaluate`.
+    axes : list of Axes | None
+        One, or two if there are confounds.
+    show : bool
+        Whether to show the figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    flips = result.tracking.flips
+    figure, (row,) = grid(axes, (1, flips.shape[1]), (4.8 * flips.shape[1], 2.8))
+    for ax, (name, scores) in zip(row, flips.items(), strict=True):
+        p = result.tracking.p_value(name)
+        ax.hist(scores.iloc[1:], 50, color="0.7", label="signs flipped")
+        ax.axvline(scores.iloc[0], color=_colour(p, result), lw=2, label="observed")
+        ax.set(
+            title=f"{_TITLES[name]} p = {p:.2g}", xlabel="Statistic (z)", ylabel="Flips"
+        )
+        ax.legend(frameon=False, loc="upper left")
+    return finish(figure, show)
+
+
+def plot_subjects(result: Any, axes: Any = None, show: bool = True) -> Figure:
+    """Plot each subject's correlation, AUC and gain as a point, beside the group's.
+
+    Parameters
+    ----------
+    result : Evaluation
+        From :func:`~mne_hpc.evaluate`.
+    axes : list of three Axes | None
+        Where to draw.
+    show : bool
+        Whether to show the figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    figure, ((first, second, third),) = grid(axes, (1, 3), (10.5, 3))
+    _points(first, result, "correlation", "Correlation", 0)
+    _points(second, result, "auc", "AUC", 0.5)
+    _points(third, result, "gain", "Gain over the best control", 0)
+    return finish(figure, show)
+
+
+def plot_match_mismatch(result: Any, axes: Any = None, show: bool = True) -> Figure:
+    """Plot how often a segment of signals picks its own stimulus out of two.
+
+    Parameters
+    ----------
+    result : Evaluation
+        From :func:`~mne_hpc.evaluate`.
+    axes : Axes | None
+        Where to draw.
+    show : bool
+        Whether to show the figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    table = result.match_mismatch.astype(float)
+    figure, ((ax,),) = grid(axes, (1, 1), (5, 3))
+    ax.plot(table.index, table["value"], "o-", color="k")
+    ax.vlines(table.index, table["low"], table["high"], "0.5")
+    ax.axhline(0.5, color="k", lw=0.5, ls=":")
+    ax.set(
+        xlabel="Seconds of signals", ylabel="Match-mismatch accuracy", ylim=(None, 1.02)
+    )
+    return finish(figure, show)
+
+
+def plot_courses(
+    result: Any, seconds: float | None = None, axes: Any = None, show: bool = True
+) -> Figure:
+    """Plot the decoded against the true time course, averaged over subjects.
+
+    Parameters
+    ----------
+    result : Evaluation
+        From :func:`~mne_hpc.evaluate`.
+    seconds : float | None
+        How much to draw, with the stimuli laid end to end. Default: 150 s, or less of
+        a target that changes too fast to be seen at that scale.
+    axes : list of Axes | None
+        One for each of the first four series.
+    show : bool
+        Whether to show the figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    courses = result.courses
+    names = result.traces["series"].unique()[:_MOST_SERIES]
+    figure, column = grid(axes, (len(names), 1), (10.5, 0.6 + 1.8 * len(names)))
+    step = 1 / (
+        result.examples.fps if result.metric == "mse" else 1 / result.examples.window
+    )
+    for ax, name in zip(column[:, 0], names, strict=True):
+        units = [_fill(own, step) for _, own in courses.xs(name).groupby("unit")]
+        true, decoded = np.concatenate(units).T
+        slow = np.nanstd(np.diff(true)) < 0.7 * np.nanstd(true)
+        count = round((seconds or (150 if slow else min(150, 150 * step))) / step)
+        true, decoded, label = true[:count], decoded[:count], "decoded"
+        if (width := len(true) // _MOST_POINTS) > 1:
+            known = np.isfinite(decoded)
+            sums = [
+                uniform_filter1d(x, width)
+                for x in (np.nan_to_num(decoded), 1.0 * known)
+            ]
+            decoded = sums[0] / np.where(known, sums[1], np.nan)
+            label += f", mean of {width * step:.1g} s"
+        times = step * np.arange(len(true))
+        ax.plot(times, true, color="0.4", lw=1, label="true")
+        ax.plot(times, decoded, color="C3", lw=1, label=label)
+        for edge in step * np.cumsum([*map(len, units)])[:-1]:
+            if edge < times[-1]:
+                ax.axvline(edge, color="0.85", zorder=0)
+        ax.set_ylabel(literal(name))
+    column[0, 0].legend(
+        loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False
+    )
+    column[-1, 0].set_xlabel("Time (s)")
+    return finish(figure, show)
+
+
+def plot_evidence(
+    result: Any, test: str | None = None, axes: Any = None, show: bool = True
+) -> Figure:
+    """Plot when, where and in which band the signals follow the target.
+
+    Stars and thick lines mark what is significant after correction for the search.
+
+    Parameters
+    ----------
+    result : Evaluation
+        From :func:`~mne_hpc.evaluate`.
+    test : "plain" | "beyond" | None
+        Default: beyond the confounds, if there are any.
+    axes : list of three Axes | None
+        Where to draw the latencies, the channels and the bands.
+    show : bool
+        Whether to show the figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    table = result.evidence.xs(test or result.tracking.flips.columns[-1])
+    table = table.assign(value=table["strength"], star=table["significant"])
+    figure, ((when, where, bands),) = grid(axes, (1, 3), (10.5, 3.4))
+    latency = table.xs("latency")
+    times = 1000 * latency.index.astype(float)
+    when.plot(times, latency["value"], color="0.5", lw=1)
+    when.plot(times, latency["value"].where(latency["star"]), ".-", color="C3", lw=2.5)
+    when.axhline(0, color="k", lw=0.5)
+    when.set(title="When", xlabel="Latency (ms)", ylabel="Strength")
+    draw_channels(where, table.xs("channel"), result.examples.info, "Where")
+    bars(bands, table.xs("band"), "Which band")
+    return finish(figure, show)
+
+
+def _fill(course: pd.DataFrame, step: float) -> np.ndarray:
+    """Lay a unit's values on a grid, with NaN in its gaps."""
+    places = np.round(course.index.get_level_values("time") / step).astype(int)
+    values = np.full((np.ptp(places) + 1, 2), np.nan)
+    values[places - places.min()] = course[["true", "decoded"]]
+    return values
+
+
+def _colour(p: float, result: Any) -> str:
+    return "C3" if p <= result.alpha else "k"
+
+
+def _points(ax: Axes, result: Any, column: str, title: str, chance: float) -> None:
+    subjects, group = result.subjects.iloc[:-1], result.subjects.iloc[-1]
+    places = np.arange(len(subjects))
+    found = subjects["p_value"] <= result.alpha
+    ax.scatter(
+        places,
+        subjects[column],
+        c=np.where(found, "C3", "w"),
+        edgecolors="k",
+        lw=0.6,
+        zorder=3,
+    )
+    ax.axhline(group[column], color="k", label=f"all: {group[column]:.3g}")
+    ax.axhline(chance, color="k", lw=0.5, ls=":")
+    if len(subjects) <= 24:
+        ax.set_xticks(places, [literal(name) for name in subjects.index])
+        ax.tick_params("x", labelrotation=90 * (len("".join(subjects.index)) > 24))
+    ax.margins(0.2)
+    ax.set(title=title, xlabel=f"Subject (filled: p ≤ {result.alpha:g})")
+    ax.legend(frameon=False)
