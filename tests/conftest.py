@@ -1,4 +1,5 @@
 import os
+from contextlib import contextmanager
 from fractions import Fraction
 
 import av
@@ -7,6 +8,7 @@ import matplotlib.pyplot as plt
 import mne
 import numpy as np
 import pytest
+from joblib import parallel_config
 
 from mne_hpc import HybridPredictiveCoder, datasets
 
@@ -58,3 +60,24 @@ def write_video():
         return path
 
     return write
+
+
+@pytest.fixture(scope="session")
+def dask():
+    """Give a context in which joblib runs on a local cluster of one worker."""
+
+    @contextmanager
+    def cluster(wanted=True):
+        if not wanted:
+            yield
+            return
+        distributed = pytest.importorskip("distributed")
+        options = dict(threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+        with (
+            distributed.LocalCluster(n_workers=1, **options) as local,
+            distributed.Client(local),
+            parallel_config("dask"),
+        ):
+            yield
+
+    return cluster

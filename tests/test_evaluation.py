@@ -1,10 +1,7 @@
-import itertools
-
 import numpy as np
 import pandas as pd
 import pytest
 from joblib import parallel_config
-from mne_hpc.evaluation.permutation import Exchange, combine, family_p_values
 from sklearn.model_selection import GroupKFold, KFold, LeaveOneGroupOut
 from sklearn.pipeline import make_pipeline
 
@@ -15,8 +12,7 @@ from mne_hpc import (
     datasets,
     evaluate,
 )
-from mne_hpc.data.cutting import blank_windows
-from mne_hpc.data.splits import find_groups
+from mne_hpc.evaluation.intervals import interval
 
 CONTROLS = {
     "copy the cue",
@@ -60,6 +56,14 @@ def test_a_planted_signal_is_found_and_tabulated():
     ).all()
     others = summary["value"][list(CONTROLS - {"ridge"})]
     assert (summary["value"]["model"] < others).all()
+    gain = result.verdicts["gain"]["decoding"]
+    assert gain == pytest.approx(others.min() - summary["value"]["model"])
+    assert np.isnan(result.beyond_p_value)
+    assert "No confounds were tested" in result.verdict
+    assert (result.subjects["p_value"] < 0.01).all()
+    assert result.match_mismatch["value"][10] > 0.9
+    bands = result.evidence.xs("plain").xs("band")
+    assert bands["significant"]["alpha power"]
 
 
 def test_drift_without_a_signal_gives_no():
@@ -80,37 +84,35 @@ def test_a_gain_needs_both_tests():
     )
     assert result.p_value < 0.05
     assert not result.verdicts["helps"].any()
-    assert "no clear gain over a model without them" in result.verdict
+    assert "no clear gain over the best control, 'no signals'" in result.verdict
 
 
-def test_p_value_equals_swapping_the_videos_by_hand():
-    epochs, masks = simulate(9, strength=0.3)
-    video = np.tile(np.arange(9), 2)
-    train, test = np.flatnonzero(video >= 4), np.flatnonzero(video < 4)
-    result = run(RidgeDecoder(), epochs, masks, cv=[(train, test)])
-    errors = []
-    for order in itertools.permutations(range(4)):
-        predicted = result.models[0][-1].predict(
-            epochs[[*order, *np.add(order, 9)]], masks[test]
-        )
-        errors.append(np.mean((predicted - masks[test])[:, np.arange(16) % 4 > 0] ** 2))
-    assert result.p_value == np.mean(np.array(errors) <= errors[0])
-    assert result.tests["gain"]["predict", ""] == pytest.approx(
-        np.mean(errors) - errors[0], abs=1e-6
+def test_a_weak_control_makes_no_gain():
+    result = run(RidgeDecoder(use_cue=False), *simulate(strength=0))
+    weak = result.totals["model"] == "no signals"
+    result.totals.loc[weak, "total"] *= 2
+    assert result.verdicts["gain"].max() < 1e-3
+
+
+def test_a_model_without_signals_is_never_said_to_use_them():
+    result = run(RidgeDecoder(use_signals=False), *simulate())
+    assert result.p_value == 1
+    assert result.verdicts["gain_p_value"].min() >= 0.5
+
+
+@pytest.mark.parametrize(("n_units", "n_subjects"), [(2, 1), (3, 4), (12, 2)])
+def test_intervals_cover(n_units, n_subjects):
+    rng, shape = np.random.default_rng(0), (600, n_subjects, n_units)
+    study, subject, group = np.indices(shape).reshape(3, -1)
+    values = rng.normal(size=shape) + rng.normal(size=(600, 1, n_units))
+    values += (n_subjects > 1) * rng.normal(size=(600, n_subjects, 1))
+    n = rng.integers(1, 20, (600, n_units))[study, group]
+    totals = dict(
+        study=study, subject=subject, group=group, total=values.ravel() * n, n=n
     )
-
-
-def test_combined_and_corrected_p_values_hold_their_level():
-    rng = np.random.default_rng(0)
-    shared = rng.random(20000)
-    for folds in ([shared] * 5, [shared, 1 - shared], rng.random((5, 20000))):
-        assert np.mean(combine(np.array(folds)) <= 0.05) <= 0.05
-    nulls = 5 + rng.normal(size=(1000, 10, 100))
-    assert (
-        0.03
-        < np.mean([family_p_values(errors).min() <= 0.05 for errors in nulls])
-        < 0.07
-    )
+    found = interval(pd.DataFrame(totals), ["study"])
+    assert ((found["low"] < 0) & (found["high"] > 0)).mean() > 0.94
+    assert (found["high"] - found["low"]).median() < 30
 
 
 @pytest.mark.parametrize("protocol", ["pooled", "within", "across"])
@@ -134,34 +136,6 @@ def test_protocols_with_missing_trials_and_unequal_videos(protocol):
     assert result.p_value < 0.05
 
 
-def test_only_the_same_subject_and_second_are_swapped():
-    rng = np.random.default_rng(0)
-    rows = [
-        (s, f"v{v + 6 * (s > 1)}", 4 * k)
-        for s in range(4)
-        for v in range(6)
-        for k in range(5)
-    ]
-    metadata = pd.DataFrame(rows, columns=["subject", "stimulus", "stimulus_onset"])
-    metadata = metadata[rng.random(len(rows)) > 0.15].reset_index(drop=True)
-    windows, test = blank_windows(metadata, 4, 1.0), np.arange(len(metadata))
-    exchange = Exchange.of(windows, find_groups(windows.identities), test)
-    counts, keys = exchange.empty_table(), metadata[["subject", "stimulus_onset"]]
-    for signals, masks, cells in exchange.pairings(test):
-        np.testing.assert_array_equal(keys.iloc[signals], keys.iloc[masks])
-        np.add.at(counts, cells, 1)
-    assert counts.sum() > 0
-    for table, size in zip(counts, exchange.sizes, strict=True):
-        assert np.ptp(table[:size, :size]) == 0
-
-
-def test_a_short_video_does_not_cut_the_others_down():
-    metadata = pd.DataFrame({"subject": 1, "stimulus": [0, *np.repeat(range(1, 7), 5)]})
-    windows = blank_windows(metadata, 4, 1.0)
-    exchange = Exchange.of(windows, find_groups(windows.identities), np.arange(31))
-    assert exchange.table["used"].sum() == 30
-
-
 def test_shared_videos_are_recognised_by_their_masks():
     epochs, masks = simulate(10, strength=0)
     epochs.metadata = None
@@ -172,14 +146,16 @@ def test_shared_videos_are_recognised_by_their_masks():
         assert not set(order[train] % 10) & set(order[test] % 10)
 
 
-def test_splitters_that_leak_or_leave_too_few_videos():
+def test_splitters_that_leak_and_too_little_to_test():
     data = simulate(6)
     with pytest.raises(ValueError, match="stimulus simulated-01 on both sides"):
         run(RidgeDecoder(), *data, cv=KFold(2))
     for cv in (GroupKFold(2), LeaveOneGroupOut()):
-        assert "significance is impossible" in run(RidgeDecoder(), *data, cv=cv).verdict
-    with pytest.raises(ValueError, match="at least two videos"):
-        run(RidgeDecoder(), *simulate(1))
+        assert run(RidgeDecoder(), *data, cv=cv).p_value < 0.01
+    result = run(RidgeDecoder(), *data, n_permutations=9)
+    assert "significance is impossible" in result.verdict
+    with pytest.raises(ValueError, match="cannot be divided into stretches"):
+        run(RidgeDecoder(), *simulate(1, duration=4))
     with pytest.raises(TypeError, match="got WindowEpocher"):
         run(WindowEpocher(), *data)
 
@@ -197,6 +173,18 @@ def test_the_signal_is_attributed_to_its_channels(estimator, kind):
     assert table.xs("type")["unique"].idxmax() == kind
     found = table.xs("channel").query("significant").index
     assert set(epochs.get_channel_types(found.tolist())) == {kind}
+
+
+def test_a_channel_with_a_twin_adds_nothing_unique():
+    epochs, masks = simulate(16, 1, {"eog": 2}, duration=32)
+    epochs.pick(["hEOG", "vEOG", "zEMG"]).set_channel_types({"zEMG": "eog"})
+    single = run(RidgeDecoder(), epochs, masks, contributions=True).contributions
+    epochs.apply_function(lambda x: x[:, [0, 1, 0]], "all", channel_wise=False)
+    twins = run(RidgeDecoder(), epochs, masks, contributions=True).contributions
+    single, twins = (table.loc["channel", "hEOG"] for table in (single, twins))
+    assert single["low"] > 0
+    assert abs(twins["unique"]) < single["unique"] / 10
+    assert twins["alone"] > single["alone"] / 2
 
 
 def test_pooling_costs_nothing_where_heads_differ():

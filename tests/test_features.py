@@ -20,7 +20,6 @@ from mne_hpc import (
     VideoFeatures,
     WindowEpocher,
     datasets,
-    evaluate,
 )
 
 CHANNELS = ["O1", "Oz", "O2", "Pz", "Cz", "Fz"]
@@ -322,8 +321,6 @@ def test_bad_features_are_refused_by_cause(model, data):
             model.score_samples(epochs, wrong)
     with pytest.raises(ValueError, match="shorter than one window"):
         model.predict(epochs.copy().crop(0, 0.5))
-    with pytest.raises(ValueError, match="evaluate needs masks"):
-        evaluate(model, epochs, y)
 
 
 def test_a_model_of_masks_has_no_features(viewing, fitted):

@@ -11,7 +11,13 @@ from safetensors.torch import load_file, save_file
 from sklearn.base import clone
 from skorch.callbacks import GradientNormClipping
 
-from mne_hpc import HybridPredictiveCoder, SeenStimulusWarning
+from mne_hpc import (
+    Evaluation,
+    HybridPredictiveCoder,
+    RidgeDecoder,
+    SeenStimulusWarning,
+    evaluate,
+)
 from mne_hpc.data.reading import read_training_data
 from mne_hpc.estimator.storage import read_file
 
@@ -125,13 +131,16 @@ def frozen_outputs(model):
     return np.concatenate([np.ravel(x) for x in (*outputs, model.response().data)])
 
 
-def test_format_2_still_opens(tmp_path):
-    expected = np.load(FORMATS / "2" / "outputs.npy")
+@pytest.mark.parametrize("version", ["2", "3"])
+def test_later_formats_still_open(tmp_path, version):
+    expected = np.load(FORMATS / version / "outputs.npy")
     model = HybridPredictiveCoder.load(
-        FORMATS / "2" / "model.safetensors", device="cpu"
+        FORMATS / version / "model.safetensors", device="cpu"
     )
     np.testing.assert_allclose(frozen_outputs(model), expected, atol=1e-4)
-    folder = shutil.copytree(FORMATS / "2" / "checkpoints", tmp_path / "checkpoints")
+    folder = shutil.copytree(
+        FORMATS / version / "checkpoints", tmp_path / "checkpoints"
+    )
     resumed = HybridPredictiveCoder(checkpoint_dir=folder, **TINY)
     resumed.fit(frozen_features())
     assert len(list(folder.iterdir())) == 1
@@ -140,6 +149,26 @@ def test_format_2_still_opens(tmp_path):
     assert resumed.history[1, "train_loss"] == pytest.approx(
         model.history[1, "train_loss"], rel=0.05
     )
+
+
+def frozen_evaluation(folder):
+    epochs, masks = frozen_data()
+    confounds = frozen_features().features
+    options = dict(n_permutations=99, checkpoint_dir=folder, random_state=0)
+    return evaluate(RidgeDecoder(2), epochs, masks, confounds=confounds, **options)
+
+
+def test_an_evaluation_of_format_3_still_opens(tmp_path):
+    result = Evaluation.load(FORMATS / "3" / "evaluation.safetensors")
+    expected = (FORMATS / "3" / "evaluation.txt").read_text()
+    assert result.brier_table().to_string() in expected
+    assert len(result.report()) > 10
+    assert (
+        result.models[0].predict(result.examples).shape == result.examples.masks.shape
+    )
+    folder = shutil.copytree(FORMATS / "3" / "splits", tmp_path / "splits")
+    pd.testing.assert_frame_equal(frozen_evaluation(folder).scores, result.scores)
+    assert len(list(folder.iterdir())) == len(result.splits)
 
 
 def test_an_unfinished_checkpoint_of_format_1_finishes(tmp_path):

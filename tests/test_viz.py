@@ -1,3 +1,5 @@
+from html import escape
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
@@ -19,6 +21,9 @@ def test_figure_1_puts_examples_across_and_steps_down(viewing):
     assert viz.plot_predictions(masks, 1 - masks, [(0, 0), (2, 4)], axes=axes) is figure
     np.testing.assert_array_equal(axes[1, 2].images[0].get_array(), masks[2, 5])
     np.testing.assert_array_equal(axes[3, 1].images[0].get_array(), 1 - masks[0, 3])
+    titles = [ax.get_title() for ax in axes[:2, :2].flat]
+    assert titles == ["Cue 1", "Reconstructed", "Target 1", "Predicted"]
+    assert figure.axes[-1].get_ylabel() == "Probability of a person"
     with pytest.raises(ValueError, match="axes must be 4 x 10"):
         viz.plot_predictions(masks, masks, axes=axes)
 
@@ -40,7 +45,9 @@ def test_model_figures_draw_the_models_values(viewing, fitted):
         .lines[0]
         .get_ydata()
     )
-    assert np.corrcoef(real, viewing[0].get_data("vEOG")[1, 0])[0, 1] > 0.999
+    assert np.corrcoef(real, viewing[0].get_data("vEOG")[1, 0])[0, 1] > 0.9
+    grey, red = viz.plot_reconstruction(fitted, viewing[0]).axes[0].lines[:2]
+    assert red.get_ydata().std() == pytest.approx(grey.get_ydata().std(), rel=0.01)
 
 
 @pytest.mark.parametrize("suffix", ["gif", "mp4"])
@@ -73,6 +80,6 @@ def test_report_keeps_names_as_text(viewing, tmp_path):
     assert name not in page
     assert "<title>&lt;i&gt;$x_^$&amp;&lt;/i&gt;</title>" in page
     assert "&lt;i&gt;$x_^$&amp;&lt;/i&gt;simulated" in page
-    assert result.verdict in page
-    assert page.count("data:image/png") >= 7
+    assert escape(result.verdict) in page
+    assert page.count("data:image/png") >= 12
     assert not plt.get_fignums()

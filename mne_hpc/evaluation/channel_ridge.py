@@ -10,7 +10,7 @@ from ..data.windows import Windows
 from .tracking.aspects import band_edges, continuous
 
 _PENALTIES = np.geomspace(1e-3, 1e3, 13)
-_MOST_INPUTS, _MOST_BINS = 1024, 24
+_MOST_INPUTS, _MOST_BINS = 640, 24
 _LARGEST = 5.0  # standard deviations of an input
 
 

@@ -25,6 +25,19 @@ def interval(totals: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     return pd.DataFrame({"value": value, "low": value - half, "high": value + half})
 
 
+def accuracy(totals: pd.DataFrame, by: str) -> pd.DataFrame:
+    """Give :func:`interval` of hits, no narrower than the exact binomial, and ``n``."""
+    table, sums = (
+        interval(totals, [by]).sort_index(),
+        totals.groupby(by)[["total", "n"]].sum(),
+    )
+    hits, misses = sums["total"], sums["n"] - sums["total"]
+    low = np.nan_to_num(stats.beta.ppf(0.025, hits, misses + 1), nan=0)
+    high = np.nan_to_num(stats.beta.ppf(0.975, hits + 1, misses), nan=1)
+    table["low"], table["high"] = table["low"].clip(0, low), table["high"].clip(high, 1)
+    return table.assign(n=sums["n"])
+
+
 def above_zero(totals: pd.DataFrame, by: list[str]) -> pd.Series:
     """Give each mean's one-sided p-value, for these subjects and stimuli."""
     value, variance, count = _variance(totals, by, ["group", "part"])

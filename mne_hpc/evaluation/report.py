@@ -222,7 +222,7 @@ def _image(figure: Figure) -> str:
 def _table(table: pd.DataFrame) -> str:
     return table.to_html(
         escape=True,
-        classes="table table-sm table-hover w-auto",
+        classes="table table-hover w-auto",
         border=0,
         justify="left",
         na_rep="",

@@ -11,7 +11,7 @@ import pandas as pd
 
 from ..data.windows import Windows
 from ..files import check_overwrite
-from .intervals import interval
+from .intervals import accuracy, interval
 from .protocols import Split
 from .scoring import average
 from .storage import load_evaluation, save_evaluation
@@ -241,8 +241,7 @@ class Evaluation:
         """
         if self.matches.empty:
             return pd.DataFrame(columns=["value", "low", "high", "n"])
-        table = _within(interval(self.matches, ["seconds"]), 0, 1)
-        return table.assign(n=self.matches.groupby("seconds")["n"].sum()).sort_index()
+        return accuracy(self.matches, "seconds")
 
     @property
     def courses(self) -> pd.DataFrame:

@@ -5,7 +5,6 @@ from pathlib import Path
 from joblib import Parallel, delayed
 from sklearn.pipeline import Pipeline
 
-from .. import __version__
 from ..estimator.identity import name_fit
 from ..hashing import digest
 from ..progress import progress
@@ -21,7 +20,6 @@ def name_evaluation(pipeline: Pipeline, study: Study, contributions: bool) -> st
         "steps": [(type(step), step) for _, step in pipeline.steps[:-1]],
         "model": type(model),
         "contributions": bool(contributions),
-        "version": __version__,
     }
     return name_fit(params, windows, study.groups.labels, study.times)
 

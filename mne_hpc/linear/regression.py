@@ -27,9 +27,12 @@ def solve_ridge(
 
     The penalties are in units of the inputs' mean sum of squares.
     """
-    unit = (np.trace(gram) / len(gram) + _TINY) * np.eye(len(gram))
-    # NumPy's solver, since SciPy's threads and NumPy's get in each other's way.
-    weights = [np.linalg.solve(gram + penalty * unit, cross) for penalty in penalties]
+    unit = np.trace(gram) / len(gram) + _TINY
+    shifted, weights = np.array(gram, float).T, []
+    for penalty in penalties:
+        np.fill_diagonal(shifted, np.diag(gram) + penalty * unit)
+        # NumPy's solver, since SciPy's threads and NumPy's get in each other's way.
+        weights.append(np.linalg.solve(shifted, cross))
     return np.array(weights, np.float32)
 
 

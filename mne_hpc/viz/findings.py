@@ -53,7 +53,7 @@ def plot_summary(result: Any, axes: Any = None, show: bool = True) -> Figure:
         )
     labels = ["as it is", "beyond the\nconfounds"][: flips.shape[1]]
     tests.set_yticks(-np.arange(len(labels)), labels)
-    tests.margins(x=0.15)
+    tests.margins(x=0.22)
     tests.set(
         title="Tracking, against chance (grey)",
         xlabel="Statistic (z)",

@@ -61,10 +61,12 @@ def band_power(x: np.ndarray, windows: Windows) -> tuple[Aspect, list[str]]:
     steps = np.nan_to_num(np.diff(x, axis=1, prepend=np.nan).astype(np.float32))
     steps[windows.identities.joined, :: windows.shape[-1]] = 0
     powers, bands = [], band_edges(sfreq)
+    # One whitener for all bands, so that a rhythm's sources stand out in theirs.
+    whitener = spatial_whitener(steps[~invalid])
     for edges in bands.values():
         sos = signal.butter(2, edges, "bandpass", fs=sfreq, output="sos")
         band = signal.sosfilt(sos.astype(np.float32), steps, axis=1)
-        for sources in (band, band @ spatial_whitener(band[~invalid])):
+        for sources in (band, band @ whitener):
             squares = np.where(invalid[..., None], np.nan, sources**2)
             power = _bin(squares, windows, POWER_RATE)
             power = np.log(power + np.nanmedian(power, (0, 1)) + 1e-20)
