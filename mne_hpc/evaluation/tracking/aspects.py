@@ -13,7 +13,7 @@ BANDS = {"delta": 0, "theta": 4, "alpha": 8, "beta": 14, "gamma": 30}  # from, i
 POWER_RATE = 8.0
 _TOP = 90.0  # Hz
 _MEMORY = 0.25  # seconds that the autoregression reads
-_SHRINKAGE = 0.03
+_SHRINKAGE = 0.005
 
 
 class Aspect(NamedTuple):

@@ -13,7 +13,7 @@ from .products import Products
 # What responses tend to look like: smooth, and largest from 50 to 300 ms.
 _SMOOTHNESS = 0.025  # seconds
 _LATENCIES, _WEIGHTS = (-0.1, 0, 0.05, 0.3, 0.6), (0.05, 0.3, 1, 1, 0.4)
-_RIDGE = 10.0
+_RIDGE = 30.0
 _LATENCY_STEP = 0.025
 
 

@@ -14,6 +14,7 @@ from .aspects import Aspect
 from .blocks import Blocks
 from .series import Series
 
+_NOISE_SMOOTHING = 0.045  # seconds
 _CHUNK = 4096  # bins
 _LEAST_TRIALS = 3  # for their mean time course to be removed
 _NOTHING_LEFT = 1e-4  # of a target's variance, after the confounds
@@ -29,7 +30,7 @@ class Products(NamedTuple):
     absorbed : ndarray, shape (n_regressors, n_regressors)
         The part of ``gram`` by which the regressions make the blocks agree by chance.
     noise : ndarray, shape (n_samples, n_signals)
-        Some of the signals, as they entered the sums.
+        Some of the signals that entered the sums, at the frequencies of a response.
     lags : ndarray, shape (n_lags,)
         Seconds from the target to the signals.
     """
@@ -102,7 +103,8 @@ def cross_products(
             cross[block] += s.T @ e
             gram += s.T @ s
             overlap += z.T @ s
-            noise.append(e[:: 1 + valid.sum() // 20_000])
+            slow = ndimage.gaussian_filter1d(e, _NOISE_SMOOTHING * rate, axis=0)
+            noise.append(slow[:: 1 + valid.sum() // 20_000])
         overlap = basis.T @ overlap
         absorbed += overlap.T @ overlap
     left = np.diag(gram) > _NOTHING_LEFT * whole + 1e-12

@@ -11,7 +11,8 @@ from .flips import p_value, standard_scores
 from .probes import Key, Probe
 
 # Standard deviations by which the less usual kinds of response start behind.
-_HANDICAPS = {"change": 0.5, "power": 0.5}
+_HANDICAPS = {"change": 0.8, "power": 0.6}
+_SHARED = 0.6  # the weight of a response that subjects share, beside their own
 
 
 @dataclass
@@ -72,10 +73,12 @@ class Tally:
         return evidence, largest.get("type", np.zeros(len(self.signs), np.float32))
 
     def _scores(self, sums: _Sums) -> np.ndarray:
-        """Weigh alike a response that each subject has, and one that they share."""
+        """Add the evidence for each subject's own response, and for a shared one."""
         shared = (sums.values @ sums.values.T).astype(float)
         grams = np.array([sums.gram, shared])
-        weights = 1 / (np.linalg.norm(grams * self.apart, axis=(1, 2)) + 1e-30)
+        weights = np.array([1, _SHARED]) / (
+            np.linalg.norm(grams * self.apart, axis=(1, 2)) + 1e-30
+        )
         gram = np.tensordot(weights, grams, 1)
         share = sums.excess / (np.trace(sums.gram) + 1e-30)
         return standard_scores(gram, share, self.apart, self.signs)
