@@ -1,4 +1,5 @@
 from . import datasets as datasets
+from . import live as live
 from . import metrics as metrics
 from . import models as models
 from . import stimuli as stimuli

@@ -52,14 +52,23 @@ def cut_stretches(windows: Windows, length: int) -> Windows:
 
 
 def _cut_features(windows: Windows, count: int, seconds: float) -> np.ndarray | None:
-    """Blend two frames where a stretch starts between them."""
     if windows.features is None or windows.fps is None:
         return None
     step = seconds * windows.fps
-    places = np.arange(count)[:, None] * step + np.arange(max(1, int(step + 1e-6)))
+    return frames_from(
+        windows.features, np.arange(count) * step, max(1, int(step + 1e-6))
+    )
+
+
+def frames_from(features: np.ndarray, starts: np.ndarray, count: int) -> np.ndarray:
+    """Take so many frames from each start, blending two where it lies between them.
+
+    The result has the shape (n_epochs * n_starts, count, n_features).
+    """
+    places = starts[:, None] + np.arange(count)
     first = (places + 1e-6).astype(int)
     share = (places - first).round(5)[..., None]
-    extra = [(0, 0), (0, max(0, first.max() + 2 - windows.n_frames)), (0, 0)]
-    frames = np.pad(windows.features, extra, constant_values=np.nan)
+    extra = [(0, 0), (0, max(0, first.max() + 2 - features.shape[1])), (0, 0)]
+    frames = np.pad(features, extra, constant_values=np.nan)
     change = np.nan_to_num(frames[:, first + 1] - frames[:, first])
     return (frames[:, first] + share * change).reshape(-1, *change.shape[2:])

@@ -1,7 +1,6 @@
 """Find the annotations that start and stop the stimuli."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,9 +9,9 @@ import mne
 import numpy as np
 import pandas as pd
 
-from ..data.identity import label_key
 from ..data.marks import without_type
 from ..data.sources import is_picture, is_video
+from ..data.spellings import Spellings, plain_spelling
 from ..stimuli.frames import video_duration
 from .remarks import warn
 
@@ -88,7 +87,7 @@ def match_markers(
     # Exact spellings come last, and so win.
     for key in sorted(keys, key=lambda key: key in spellings.names):
         matches = spellings.find(key)
-        if len(set(map(_plain, matches))) > 1:
+        if len(set(map(plain_spelling, matches))) > 1:
             raise ValueError(
                 f"{key!r} may stand for any of {matches}. Spell it in full."
             )
@@ -109,35 +108,6 @@ def match_markers(
             raise ValueError(message)
         warn(message)
     return found
-
-
-class Spellings:
-    """The names of markers, to be looked up however a key is padded."""
-
-    def __init__(self, names: Iterable[str]) -> None:
-        self.names = set(names) - {""}
-        self._full, self._bare = defaultdict(list), defaultdict(list)
-        for name in sorted(self.names):
-            self._full[_plain(name)].append(name)
-            self._bare[_plain(without_type(name))].append(name)
-
-    def find(self, key: Any) -> list[str]:
-        """List the names that a key may mean."""
-        if same := self._full.get(_plain(key)):
-            # Names that differ only in case or in zeros may be different markers.
-            return [name for name in same if name.split() == str(key).split()] or same
-        bare = _plain(without_type(str(key)))
-        typed = without_type(str(key)) != str(key).strip()
-        return [
-            name
-            for wanted in ([bare, f"s{bare}"] if bare.isdigit() else [bare])
-            for name in self._bare.get(wanted, [])
-            if not (typed and "/" in name)
-        ]
-
-
-def _plain(text: Any) -> str:
-    return label_key("".join(label_key(text).split())).replace("\\", "/")
 
 
 def find_onsets(notes: pd.DataFrame, raw: mne.io.BaseRaw) -> pd.DataFrame:

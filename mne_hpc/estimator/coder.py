@@ -29,12 +29,13 @@ from ..models.devices import resolve_device, seeded, send
 from ..models.external import Encoder
 from ..models.network import HybridPredictiveNet, Rollout
 from ..models.objective import Objective
+from .calibration import calibrated
 from .callbacks import default_callbacks, size_callbacks, stopped_early
 from .checkpoints import Checkpoint
 from .exposure import Exposure
 from .fitted import PREFIX, Fitted
 from .preparation import carry_over, learn_scaling, network_sizes, split_sequences
-from .readouts import belief, run
+from .readouts import belief, network_beliefs, run
 from .recipes import RECIPES, Recipe
 from .responses import evoked_response, expected_signals
 from .saving import load_model, save_model
@@ -310,6 +311,32 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
             learn_scaling(self.network, data[0], new)
         return self._train(data, holdout, epochs or self.max_epochs, None)
 
+    def calibrate(self, X: Any, y: Any = None) -> Self:
+        """Adapt to the people or the day in ``X``, in seconds.
+
+        Each subject's scale, offsets and whitening are measured anew. Given the
+        stimulus, their spatial filters are trained too, near those that they had or
+        that all share, and linear models are solved that are heard beside everyone's.
+        Those of a known subject stay if they do better on ``X``. Other subjects'
+        predictions do not change.
+
+        Parameters
+        ----------
+        X : Windows | mne.Epochs | list of mne.Epochs | ndarray
+            As in :meth:`fit`, with at least four valid windows of each subject. Without
+            the column ``subject``, the result serves recordings that lack it too.
+        y : array-like | None
+            As in :meth:`fit`. With no stimulus at all, only the signals are aligned.
+
+        Returns
+        -------
+        self
+        """
+        self.check_is_fitted()
+        self._check_settings()
+        self.__dict__.update(vars(calibrated(self, self.spec_.read(X, y))))
+        return self
+
     def _build(self, fitted: Fitted, history: Any = None) -> None:
         """Initialise skorch's parts for what was fitted."""
         fitted.give_to(self)
@@ -322,7 +349,7 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
     def _split(
         self, windows: Windows, reading: Reading | None, holdout: Holdout
     ) -> tuple[Sequences, Sequences | None]:
-        every = self._sequences(windows, reading, use_cue=True)
+        every = Sequences.of(self, windows, self.linear_, reading, use_cue=True)
         size = self.get_params_for("iterator_train").get("batch_size", self.batch_size)
         return split_sequences(
             every, holdout, size, self.device if self.resident else None
@@ -554,9 +581,7 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
             The mean squared error; NaN at first steps and in invalid windows.
         """
         data = self._read(X, masks, self.n_steps)
-        (errors,) = run(
-            self, data, lambda x: [self.infer(x).latent_error.square().mean((2, 3, 4))]
-        )
+        errors = network_beliefs(self, data, False)[0].errors
         hidden = data.windows.hidden(self.n_steps)
         return np.where(hidden, errors[:, : hidden.shape[1]], np.nan)
 
@@ -607,7 +632,7 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
             where the signals are invalid or the frame is unknown.
         """
         data = replace(self._read(X, y), use_cue=False)
-        logits, ticks = belief(self, data, ahead=False)
+        logits, ticks, _ = belief(self, data, ahead=False)
         if self.mean_mask_ is None or np.ndim(y) == 3:
             assert data.reading is not None
             windows = require_features(data.windows)
@@ -628,23 +653,7 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
             subjects = self.spec_.subject_rows(windows)
             n_frames = self.spec_.count_frames(windows)
             reading = self.linear_.read(windows, subjects, n_frames)
-        return self._sequences(windows, reading, self.use_cue)
-
-    def _sequences(
-        self, windows: Windows, reading: Reading | None, use_cue: bool
-    ) -> Sequences:
-        return Sequences(
-            windows,
-            self.spec_.subject_rows(windows),
-            self.linear_,
-            reading,
-            getattr(self.network.frame_encoder, "margins", (0, 0)),
-            self.n_steps,
-            np.arange(len(windows)),
-            range(windows.shape[1] if reading is None else reading.fits.shape[1]),
-            use_cue,
-            self.use_signals,
-        )
+        return Sequences.of(self, windows, self.linear_, reading, self.use_cue)
 
     def _check_units(self, windows: Windows) -> None:
         scale = self.network.scaler.scale.cpu().numpy()

@@ -21,10 +21,13 @@ class Belief(NamedTuple):
     logits : ndarray, shape (n_epochs, n_windows, height, width)
     ticks : ndarray, shape (n_epochs, n_ticks, n_features)
         Standardised.
+    errors : ndarray, shape (n_epochs, n_windows)
+        PredNet's mean squared error, from the span's first window on.
     """
 
     logits: np.ndarray
     ticks: np.ndarray
+    errors: np.ndarray = np.empty(0)
 
 
 @torch.no_grad()
@@ -53,11 +56,12 @@ def network_beliefs(net: Any, data: Sequences, *aheads: bool) -> list[Belief]:
 
     def compute(inputs: dict[str, Tensor]) -> list[Tensor]:
         rollout = net.infer(inputs)
-        return [getattr(rollout, name) for ahead in aheads for name in fields[ahead]]
+        parts = [getattr(rollout, name) for ahead in aheads for name in fields[ahead]]
+        return [rollout.latent_error.square().mean((2, 3, 4)), *parts]
 
-    arrays = run(net, data, compute)
+    errors, *arrays = run(net, data, compute)
     return [
-        Belief(_lay_windows(logits, data), _lay_ticks(ticks, data))
+        Belief(_lay_windows(logits, data), _lay_ticks(ticks, data), errors)
         for logits, ticks in zip(arrays[::2], arrays[1::2], strict=True)
     ]
 
@@ -78,16 +82,20 @@ def linear_belief(data: Sequences, ahead: bool) -> Belief:
 
 def belief(net: Any, data: Sequences, ahead: bool) -> Belief:
     """Give the model's readout, the product of both factors'."""
-    (own,), product = network_beliefs(net, data, ahead), net.network.product
-    if product is None:
+    return join_linear(net, data, network_beliefs(net, data, ahead)[0], ahead)
+
+
+def join_linear(net: Any, data: Sequences, own: Belief, ahead: bool) -> Belief:
+    """Multiply the network's readout by the linear factor's."""
+    if (product := net.network.product) is None:
         return own
-    joined = [
+    logits, ticks = (
         product(torch.from_numpy(a), torch.from_numpy(b), ahead, data.cued).numpy()
         if a.size
         else a
-        for a, b in zip(own, linear_belief(data, ahead), strict=True)
-    ]
-    return Belief(*joined)
+        for a, b in zip(own[:2], linear_belief(data, ahead)[:2], strict=True)
+    )
+    return Belief(logits, ticks, own.errors)
 
 
 def _lay_windows(values: np.ndarray, data: Sequences) -> np.ndarray:

@@ -16,6 +16,7 @@ from ..data.splits import find_groups, usable_rows
 from ..data.windows import Windows
 from ..linear.factor import Reading
 from ..linear.fitting import fit_factor
+from .calibration import calibrate_linear
 from .exposure import Exposure
 from .responses import evoked_response, expected_signals
 from .scores import ground_truth, mask_evidence, skill
@@ -70,6 +71,19 @@ class RidgeDecoder(BaseEstimator):
             self.use_signals,
         )
         self.spec_, self.exposure_ = spec, Exposure().after(windows, rows[:0])
+        return self
+
+    def calibrate(self, X: Any, y: Any = None) -> Self:
+        """Adapt to the people or the day in ``X``. Other subjects stay as they are."""
+        check_is_fitted(self)
+        windows = self.spec_.read(X, y)
+        self.spec_, factor, _ = calibrate_linear(
+            self.spec_, self.linear_, windows, self.n_steps, self.use_signals
+        )
+        assert factor is not None
+        self.linear_ = factor
+        if windows.has_target:
+            self.exposure_ = self.exposure_.after(windows, np.empty(0, int))
         return self
 
     def predict(self, X: Any, masks: Any = None) -> np.ndarray:

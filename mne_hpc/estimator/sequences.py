@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -60,6 +61,29 @@ class Sequences(Dataset[Batch]):
     parts: np.ndarray | None = None
     ticks: np.ndarray | None = None
     resident: tuple[Tensor, Tensor] | None = None
+
+    @classmethod
+    def of(
+        cls,
+        net: Any,
+        windows: Windows,
+        factor: LinearFactor | None,
+        reading: Reading | None,
+        use_cue: bool,
+    ) -> "Sequences":
+        """Lay all the windows out for an estimator."""
+        return cls(
+            windows,
+            net.spec_.subject_rows(windows),
+            factor,
+            reading,
+            getattr(net.network.frame_encoder, "margins", (0, 0)),
+            net.n_steps,
+            np.arange(len(windows)),
+            range(windows.shape[1] if reading is None else reading.fits.shape[1]),
+            use_cue,
+            net.use_signals,
+        )
 
     def __post_init__(self) -> None:
         """Lay the features out, once."""

@@ -99,14 +99,20 @@ class InputSpec:
             sensors=sensors,
         )
 
-    def with_subjects_of(self, windows: Windows) -> "InputSpec":
-        """Add the subjects who are new. A sole subject's layers become row 1."""
+    def with_subjects_of(self, windows: Windows, everyone: bool = False) -> "InputSpec":
+        """Add the subjects who are new. A sole subject's layers become row 1.
+
+        With ``everyone``, a sole subject gets that row in any case, and recordings
+        without a subject get one under the empty name.
+        """
         known = self.subjects or [self.only_subject or ""]
-        keys = {"", *map(label_key, known)}
+        keys = set(map(label_key, known if everyone else ["", *known]))
         new = sorted(
             {n for n in windows.identities.subjects if label_key(n) not in keys}
         )
-        return replace(self, subjects=known + new, only_subject=None) if new else self
+        if new or everyone:
+            return replace(self, subjects=known + new, only_subject=None)
+        return self
 
     def as_key(self) -> dict[str, Any]:
         """Describe it for a checkpoint's name, into which the masks go themselves."""
@@ -132,11 +138,14 @@ class InputSpec:
         """Count the frames to decode: those given, or else those that fit."""
         if windows.n_frames or self.fps is None:
             return windows.n_frames
-        if abs(windows.duration - self.n_frames / self.fps) * self.sfreq <= 1.01:
+        return self.frames_in(windows.duration)
+
+    def frames_in(self, seconds: float) -> int:
+        """Count the frames of an epoch that lasts so long."""
+        assert self.fps is not None
+        if abs(seconds - self.n_frames / self.fps) * self.sfreq <= 1.01:
             return self.n_frames
-        return max(
-            1, math.floor((windows.duration + 0.5 / self.sfreq) * self.fps - 1e-6)
-        )
+        return max(1, math.floor((seconds + 0.5 / self.sfreq) * self.fps - 1e-6))
 
     def has_cues(self, windows: Windows) -> bool:
         """Tell whether windows hold the cues: masks, or features if there are none."""
@@ -171,12 +180,12 @@ class InputSpec:
         """Cut and check input, with the model's views and order of channels."""
         y = join_targets(X, y)
         if isinstance(X, Windows):
-            self._check_signals(X.info)
+            self.check_signals(X.info)
         else:
             recordings = read_recordings(X, self.sfreq, self.ch_names)
             names = {name for part in recordings for name in part.info.ch_names}
             for part in recordings[:: max(1, len(recordings) - 1)]:
-                self._check_signals(part.info)
+                self.check_signals(part.info)
             X = cut_windows(
                 recordings, self.window, [n for n in self.ch_names if n in names]
             )
@@ -202,11 +211,15 @@ class InputSpec:
                 X = attach_features(X, y, self.fps)
             else:
                 X = attach_masks(X, y, read_every)
-        self._check_masks(X)
-        self._check_features(X)
+        self.check_target(X)
         return X
 
-    def _check_signals(self, info: mne.Info) -> None:
+    def check_target(self, windows: Windows) -> None:
+        """Refuse masks or features of another kind than those of training."""
+        self._check_masks(windows)
+        self._check_features(windows)
+
+    def check_signals(self, info: mne.Info) -> None:
         """Channels may be missing or extra, but a lost and a new one look renamed."""
         if not math.isclose(info["sfreq"], self.sfreq, rel_tol=1e-6):
             raise ValueError(

@@ -26,11 +26,14 @@ class Clock:
         Samples a second.
     window : float
         Seconds in a window.
+    lead : float
+        Seconds by which the first frame precedes the first window, in an excerpt.
     """
 
     fps: float
     sfreq: float
     window: float
+    lead: float = 0.0
 
     @cached_property
     def rate(self) -> float:
@@ -69,7 +72,9 @@ class Clock:
 
     def first_ticks(self, windows: np.ndarray) -> np.ndarray:
         """Find the first tick that starts in each of these windows."""
-        return np.ceil(windows * self.window * self.rate - 1e-6).astype(int)
+        return np.ceil((windows * self.window + self.lead) * self.rate - 1e-6).astype(
+            int
+        )
 
     def hidden(self, n_frames: int, n_steps: int) -> np.ndarray:
         """Mark the frames that reach into no sequence's first window."""
@@ -82,7 +87,9 @@ class Clock:
         return windows_at(count, rate, self.window)
 
 
-def rebin(values: np.ndarray, rate: float, new_rate: float, count: int) -> np.ndarray:
+def rebin(
+    values: np.ndarray, rate: float, new_rate: float, count: int, start: float = 0.0
+) -> np.ndarray:
     """Average a step function over other intervals.
 
     Parameters
@@ -93,16 +100,22 @@ def rebin(values: np.ndarray, rate: float, new_rate: float, count: int) -> np.nd
         Intervals a second.
     count : int
         The number of new intervals.
+    start : float
+        Seconds from the first old interval to the first new one.
 
     Returns
     -------
     ndarray of float32, shape (n_epochs, count, n_series)
         NaN where nothing is known.
     """
-    old, new = np.arange(values.shape[1] + 1) / rate, np.arange(count + 1) / new_rate
+    old, new = (
+        np.arange(values.shape[1] + 1) / rate,
+        start + np.arange(count + 1) / new_rate,
+    )
     edges = np.union1d(old, new)
     lengths, middles = np.diff(edges), (edges[1:] + edges[:-1]) / 2
     kept = (middles < min(old[-1], new[-1])) & (lengths * max(rate, new_rate) > 1e-4)
+    kept &= middles > max(start, 0)
     cells = [np.searchsorted(grid, middles[kept]) - 1 for grid in (new, old)]
     overlap = sparse.csr_array((lengths[kept], cells), (count, values.shape[1]))
     result = np.full((len(values), count, values.shape[2]), np.nan, np.float32)

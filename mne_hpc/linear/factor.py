@@ -120,12 +120,22 @@ class LinearFactor:
             sizes += [self.features.clock.n_parts**0.5] * len(self.features.axes)
         return np.array(sizes, np.float32)
 
-    def read(self, windows: Windows, subjects: np.ndarray, n_frames: int) -> Reading:
-        """Decode the signals. Neither masks nor features are looked at."""
+    def read(
+        self,
+        windows: Windows,
+        subjects: np.ndarray,
+        n_frames: int,
+        day: Day | None = None,
+    ) -> Reading:
+        """Decode the signals. Neither masks nor features are looked at.
+
+        An excerpt of one subject's epoch comes with the ``day`` of its windows.
+        """
         reading = self.blank_reading(windows, subjects, n_frames)
         for row in np.unique(subjects):
             rows = np.flatnonzero(subjects == row)
-            x = self.scale(windows[rows], subjects[rows], n_frames)
+            own = windows if len(rows) == len(windows) else windows[rows]
+            x = self.scale(own, subjects[rows], n_frames, day)
             outputs = self.consult(row, x, np.zeros(x.valid.shape, int))
             reading.enter_signals(rows, x)
             if outputs is not None:
@@ -220,14 +230,20 @@ class LinearFactor:
             np.zeros((n_epochs, n_ticks, n_features), np.float32),
         )
 
-    def scale(self, windows: Windows, subjects: np.ndarray, n_frames: int) -> Signals:
+    def scale(
+        self,
+        windows: Windows,
+        subjects: np.ndarray,
+        n_frames: int,
+        given: Day | None = None,
+    ) -> Signals:
         """Scale each subject's signals, and describe them for the experts."""
         scaled, rest = np.empty_like(windows.data), np.empty_like(windows.tail)
         day = Day(*np.empty((2, *windows.shape[:3]), np.float32))
         for row in np.unique(subjects):
             rows, scaling = subjects == row, self.subjects[row].scaling
             own = windows if rows.all() else windows[rows]
-            day.gains[rows], day.shifts[rows] = found = scaling.day(own)
+            day.gains[rows], day.shifts[rows] = found = given or scaling.day(own)
             scaled[rows] = scaling.apply(own, own.data, found)
             last = Day(*(part[:, -1:] for part in found))
             rest[rows] = scaling.apply(own, own.tail[:, None], last)[:, 0]
@@ -236,7 +252,9 @@ class LinearFactor:
             scaled[~windows.valid] = np.nan
             joined = np.concatenate([*scaled.swapaxes(0, 1), rest], -1).mT
             count = clock.count_ticks(n_frames) * clock.stride
-            bins = np.nan_to_num(rebin(joined, clock.sfreq, clock.bin_rate, count))
+            bins = np.nan_to_num(
+                rebin(joined, clock.sfreq, clock.bin_rate, count, -clock.lead)
+            )
         aspects = Aspects.of(valid, windows.info["sfreq"])
         return Signals(aspects, glances(valid), windows.valid, day, bins)
 

@@ -110,12 +110,27 @@ def update_factor(
     The parameters and the result are as in :func:`fit_factor`. The views, the known
     subjects' scaling, the dynamics and the readouts stay.
     """
-    y = _targets(factor, windows, _folds(windows, subjects, groups))
     renew, pooled = is_outgrown(factor, windows, subjects), factor.subjects[0]
     if len(factor.subjects) == 1 and subjects.any():
         factor.subjects.append(replace(pooled, solution=None))
     count = subjects.max() + 1 - len(factor.subjects)
     factor.subjects += [Subject(pooled.scaling) for _ in range(count)]
+    return solve_subjects(
+        factor, windows, subjects, groups, n_steps, use_signals, renew
+    )
+
+
+def solve_subjects(
+    factor: LinearFactor,
+    windows: Windows,
+    subjects: np.ndarray,
+    groups: np.ndarray,
+    n_steps: int,
+    use_signals: bool,
+    renew: bool,
+) -> Reading:
+    """Solve and weigh the subjects who have no models yet, or with ``renew`` all."""
+    y = _targets(factor, windows, _folds(windows, subjects, groups))
     reading, outputs = _solve(factor, windows, subjects, y, use_signals, renew)
     _weigh_ticks(factor, reading, outputs, y, n_steps)
     return reading

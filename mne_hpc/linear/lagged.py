@@ -17,7 +17,7 @@ from .regression import inverse_root, leading_axes, redundancy, solve_ridge
 
 # In seconds after the frame.
 RESPONSE = (-0.1, 0.6)
-_DECODING = (-0.1, 0.5)
+DECODING = (-0.1, 0.5)
 _SHORTER_SPANS = ((0, 0.3), (0, 0.2))
 _MATCH_STIMULUS, _MATCH_SIGNALS = 0.35, 0.1
 
@@ -128,7 +128,7 @@ class Lagged:
 
     def decode(self, x: np.ndarray, rows: np.ndarray, clock: Clock) -> np.ndarray:
         """Decode the features at the ticks marked in (n_epochs, n_ticks)."""
-        lags, bins = lags_of(_DECODING, clock), np.zeros(x.shape[:2], bool)
+        lags, bins = lags_of(DECODING, clock), np.zeros(x.shape[:2], bool)
         bins[:, :: clock.stride] = rows
         return _filter(x @ self.spatial, lags, self.decoder, bins)[:, :: clock.stride]
 
@@ -187,7 +187,7 @@ def fit_lagged(
     shape = -1, len(past[1]), n_chans
     response = Response(full.reshape(shape), level.reshape(shape))
 
-    lags = lags_of(_DECODING, clock)
+    lags = lags_of(DECODING, clock)
     n_sources = min(n_chans, max(8, _MOST_INPUTS // len(lags)))
     ticks = np.arange(x.shape[1]) % clock.stride == 0
     models, candidates, agreement = [], [], 0.0
@@ -256,10 +256,10 @@ def _sources(gram: np.ndarray, cross: np.ndarray, covariance: np.ndarray) -> np.
 
 def _decoders(gram: np.ndarray, cross: np.ndarray, clock: Clock) -> np.ndarray:
     """Solve for several sources, spans and penalties, (n, n_inputs, n_features)."""
-    lags = lags_of(_DECODING, clock)
+    lags = lags_of(DECODING, clock)
     source, lag = np.divmod(np.arange(len(gram)), len(lags))
     counts = np.unique(np.minimum([1, 3, len(gram)], source[-1] + 1))
-    options = list(product(counts, (_DECODING, *_SHORTER_SPANS)))
+    options = list(product(counts, (DECODING, *_SHORTER_SPANS)))
     weights = np.zeros((len(options), len(_PENALTIES), *cross.shape), np.float32)
     for own, (count, span) in zip(weights, options, strict=True):
         used = (source < count) & np.isin(lags[lag], lags_of(span, clock))

@@ -1,7 +1,7 @@
 """Bring one subject's signals to a common scale, despite the day's gain and offsets."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.signal.windows import hann
@@ -21,6 +21,16 @@ class Day(NamedTuple):
 
     gains: np.ndarray
     shifts: np.ndarray
+
+
+@dataclass
+class Past:
+    """Sums over an epoch's earlier windows, and how many went into them."""
+
+    levels: Any = 0.0
+    n_levels: Any = 0
+    offsets: Any = 0.0
+    n_offsets: Any = 0
 
 
 @dataclass
@@ -91,14 +101,19 @@ class Scaling:
         scaling.covariance = np.tensordot(x, x, ((0, 2), (0, 2))) / max(x[:, 0].size, 1)
         return scaling
 
-    def day(self, windows: Windows) -> Day:
-        """Estimate the gains and the shifts from each epoch's windows so far."""
-        levels = self._levels(windows)
+    def day(self, windows: Windows, past: Past | None = None) -> Day:
+        """Estimate the gains and the shifts from each epoch's windows so far.
+
+        Where the epochs come in pieces, ``past`` carries the sums from one to the next.
+        """
+        levels, past = self._levels(windows), past or Past()
+        total = past.levels + np.nancumsum(levels, axis=1)
+        count = past.n_levels + np.isfinite(levels).cumsum(1)
+        past.levels, past.n_levels = total[:, -1:], count[:, -1:]
         # The posterior mean, where the log gain is a standard normal beforehand.
-        weight = np.isfinite(levels).cumsum(1) + self.unsteadiness + 1e-9
-        logs = np.nancumsum(levels, axis=1) / weight
-        gains = np.exp(logs @ self.amplifiers)
-        return Day(gains.astype(np.float32), self._shifts(windows).astype(np.float32))
+        gains = np.exp(total / (count + self.unsteadiness + 1e-9) @ self.amplifiers)
+        shifts = self._shifts(windows, past)
+        return Day(gains.astype(np.float32), shifts.astype(np.float32))
 
     def apply(self, windows: Windows, data: np.ndarray, day: Day) -> np.ndarray:
         """Scale and clip (n_epochs, n_windows, n_chans, n_times); fill bad channels."""
@@ -114,7 +129,7 @@ class Scaling:
                 epoch[:, lost] = fill.T @ epoch[:, kept]
         return scaled
 
-    def _shifts(self, windows: Windows) -> np.ndarray:
+    def _shifts(self, windows: Windows, past: Past) -> np.ndarray:
         """Give the mean offset so far, where it is far from the usual one.
 
         Elsewhere a window's offset is left alone, since slow responses are in it.
@@ -122,7 +137,12 @@ class Scaling:
         followed = windows.good & (self.scale > 0) & self.amplifiers.any(0)
         counted = windows.valid[..., None] & followed[:, None]
         offsets = (windows.data.mean(-1, float) - self.center) * counted
-        running = offsets.cumsum(1) / counted.cumsum(1).clip(1)
+        total, count = (
+            past.offsets + offsets.cumsum(1),
+            past.n_offsets + counted.cumsum(1),
+        )
+        past.offsets, past.n_offsets = total[:, -1:], count[:, -1:]
+        running = total / count.clip(1)
         wander = np.where(self.scale, self.wander, 1)
         bound = _SHIFT**2 * followed.sum(1)[:, None, None]
         # Both, so that a blink does not shift the windows after it.

@@ -120,7 +120,8 @@ class FeatureView:
 
     def count_windows(self, windows: Windows, n_frames: int) -> int:
         """Count the windows that the frames reach into, with an incomplete last one."""
-        reach = self.clock.count_ticks(n_frames) / self.clock.rate / self.clock.window
+        clock = self.clock
+        reach = (clock.count_ticks(n_frames) / clock.rate - clock.lead) / clock.window
         return max(windows.shape[1], math.ceil(reach - 1e-6))
 
     def ticks(self, windows: Windows) -> np.ndarray:
@@ -134,7 +135,7 @@ class FeatureView:
         y, clock = self._standardised(windows), self.clock
         count = self.count_windows(windows, y.shape[1])
         rate = clock.n_parts / clock.window
-        parts = rebin(y, clock.fps, rate, count * clock.n_parts)
+        parts = rebin(y, clock.fps, rate, count * clock.n_parts, clock.lead)
         return parts.reshape(len(y), count, -1)
 
     def coordinates(self, windows: Windows) -> np.ndarray:
@@ -153,7 +154,7 @@ class FeatureView:
         """Undo :meth:`coordinates`, to standardised ticks."""
         parts = (coordinates @ self.axes).reshape(len(coordinates), -1, len(self.mean))
         rate = self.clock.n_parts / self.clock.window
-        return rebin(parts, rate, self.clock.rate, n_ticks)
+        return rebin(parts, rate, self.clock.rate, n_ticks, -self.clock.lead)
 
     def to_frames(self, ticks: np.ndarray, n_frames: int) -> np.ndarray:
         """Undo :meth:`ticks`, to (n_epochs, n_frames, n_features)."""

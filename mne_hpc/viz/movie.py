@@ -1,6 +1,7 @@
 """Predictions over the stimulus, as a video or a GIF."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from fractions import Fraction
 from itertools import groupby, repeat
 from pathlib import Path
@@ -112,17 +113,28 @@ def _write_gif(path: Path, pictures: Iterable[Image.Image], step: float) -> None
 
 
 def _write_mp4(path: Path, pictures: Iterable[Image.Image], step: float) -> None:
+    with mp4_writer(path, step) as write:
+        for picture in pictures:
+            write(picture)
+
+
+@contextmanager
+def mp4_writer(path: Path, step: float) -> Iterator[Callable[[Image.Image], None]]:
+    """Yield a function that adds a picture, which lasts ``step`` seconds."""
     # No threads, in the encoder or the scaler: a forked process would wait for them.
     scaler = VideoReformatter()
     with av.open(str(path), "w") as container:
         rate = 1 / Fraction(step).limit_denominator(1000)
         stream = container.add_stream("libx264", rate)
         stream.codec_context.thread_count = 1
-        for index, picture in enumerate(pictures):
-            if not index:
+
+        def write(picture: Image.Image) -> None:
+            if not stream.codec_context.is_open:
                 stream.width, stream.height = picture.size
             frame = av.VideoFrame.from_image(picture)
             container.mux(
                 stream.encode(scaler.reformat(frame, format="yuv420p", threads=1))
             )
+
+        yield write
         container.mux(stream.encode())

@@ -1,0 +1,198 @@
+"""Read the command line, and turn the outcome into an exit code."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from .. import __version__
+
+_EXIT_CODES = (
+    "Exit codes: 0 done, whatever the verdict; 1 failed; 2 wrong usage; "
+    "130 interrupted."
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command, and give its exit code."""
+    options = make_parser().parse_args(arguments)
+    try:
+        from . import actions  # loads PyTorch, which --help does not need
+
+        actions.run(options)
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+    except (ValueError, OSError, ImportError, MemoryError) as error:
+        print(f"mne-hpc: error: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def make_parser() -> argparse.ArgumentParser:
+    """Describe the commands."""
+    parser = argparse.ArgumentParser(
+        "mne-hpc",
+        description="Decode what is on screen from a viewer's EEG.",
+        epilog=_EXIT_CODES,
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def add(name: str, text: str) -> argparse.ArgumentParser:
+        command = commands.add_parser(
+            name, help=text, description=text, epilog=_EXIT_CODES
+        )
+        command.add_argument("--quiet", action="store_true", help="show no progress")
+        command.add_argument(
+            "--overwrite", action="store_true", help="replace the output if it exists"
+        )
+        command.add_argument(
+            "--stimulus",
+            action="append",
+            default=[],
+            type=_pair,
+            metavar="MARKER=FILE",
+            help="the video that a marker starts; may be repeated",
+        )
+        command.add_argument(
+            "--stop", metavar="MARKER", help="the marker that ends a video"
+        )
+        return command
+
+    evaluate = add("evaluate", "Test and score a BIDS study, and write a report.")
+    _add_study(evaluate, "report.html")
+    _add_model(evaluate)
+    evaluate.add_argument(
+        "--linear", action="store_true", help="use RidgeDecoder, which is quicker"
+    )
+    evaluate.add_argument(
+        "--confounds",
+        nargs="*",
+        metavar="NAME",
+        help="features to test beyond (default: luminance contrast motion cuts)",
+    )
+    evaluate.add_argument(
+        "--protocol", choices=["pooled", "within", "across"], default="pooled"
+    )
+    evaluate.add_argument("--jobs", type=int, help="how many splits run at once")
+
+    fit = add("fit", "Fit a model to a BIDS study.")
+    _add_study(fit, "model.safetensors")
+    _add_model(fit)
+
+    calibrate = add(
+        "calibrate", "Adapt a model to the people or the day of a BIDS study."
+    )
+    calibrate.add_argument("model", type=Path, help="a file from fit")
+    _add_study(calibrate, "calibrated.safetensors")
+    calibrate.add_argument(
+        "--signals-only", action="store_true", help="do not read the stimuli"
+    )
+
+    _add_live(add("live", "Decode an LSL stream, or a replay. Ctrl-C ends it."))
+    return parser
+
+
+def _add_study(command: argparse.ArgumentParser, output: str) -> None:
+    command.add_argument("root", type=Path, help="the BIDS folder")
+    command.add_argument("--task", required=True)
+    command.add_argument("--subjects", nargs="+", metavar="LABEL", help="default: all")
+    command.add_argument("--sessions", nargs="+", metavar="LABEL", help="default: all")
+    command.add_argument("--column", help="the events' column that names the stimulus")
+    command.add_argument(
+        "--tick", metavar="MARKER", help="a marker for each second of a video"
+    )
+    command.add_argument(
+        "-o", "--output", type=Path, default=Path(output), help=f"default: {output}"
+    )
+
+
+def _add_model(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--features",
+        nargs="+",
+        metavar="NAME",
+        help="decode these, such as luminance or size (default: masks of the people)",
+    )
+    command.add_argument(
+        "--fps", type=float, default=30.0, help="of the features (default: 30)"
+    )
+    command.add_argument(
+        "--window",
+        type=float,
+        metavar="SECONDS",
+        help="default: 1, or less for short clips",
+    )
+    command.add_argument(
+        "--picks", nargs="+", metavar="CHANNEL", help="channels, or their types"
+    )
+    command.add_argument(
+        "--sfreq", type=float, metavar="HZ", help="resample to this rate"
+    )
+    command.add_argument(
+        "--passes", type=int, default=20, help="of training (default: 20)"
+    )
+    command.add_argument(
+        "--checkpoint-dir", type=Path, metavar="FOLDER", help="lets a killed run go on"
+    )
+    command.add_argument("--seed", type=int, default=0, help="default: 0")
+
+
+def _add_live(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "model", type=Path, nargs="?", help="a file from fit or calibrate"
+    )
+    source = command.add_mutually_exclusive_group(required=True)
+    source.add_argument("--stream", metavar="NAME", help="the LSL stream of signals")
+    source.add_argument(
+        "--replay",
+        nargs="?",
+        const="",
+        metavar="RECORDING",
+        help="a file that MNE reads; with no file and no model, both are simulated",
+    )
+    command.add_argument("--markers", metavar="NAME", help="the LSL stream of markers")
+    command.add_argument(
+        "--units", choices=["V", "mV", "uV", "nV"], help="if the stream's are wrong"
+    )
+    command.add_argument(
+        "--resample",
+        action="store_true",
+        help="to the model's rate, as fit --sfreq did",
+    )
+    command.add_argument("--subject", metavar="LABEL", help="as at fit or calibrate")
+    command.add_argument(
+        "--adapt", action="store_true", help="learn from the stimuli shown"
+    )
+    command.add_argument(
+        "--memory",
+        type=float,
+        default=120.0,
+        metavar="SECONDS",
+        help="to learn from (default: 120)",
+    )
+    command.add_argument(
+        "--save",
+        type=Path,
+        metavar="FILE",
+        help="a new file for the adapted model; implies --adapt",
+    )
+    command.add_argument(
+        "--outlet", metavar="NAME", help="publish the predictions on LSL"
+    )
+    command.add_argument(
+        "--video", type=Path, metavar="FILE.mp4", help="record the view"
+    )
+    command.add_argument("--no-window", action="store_true")
+    command.add_argument(
+        "--fast", action="store_true", help="replay as fast as possible"
+    )
+    command.add_argument("--seconds", type=float, help="end after so much signal")
+
+
+def _pair(text: str) -> tuple[str, str]:
+    marker, _, file = text.partition("=")
+    if not (marker and file):
+        raise argparse.ArgumentTypeError(f"{text!r} is not MARKER=FILE")
+    return marker, file

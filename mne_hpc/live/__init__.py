@@ -1,0 +1,5 @@
+"""Decode signals as they arrive, and go on learning from them."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

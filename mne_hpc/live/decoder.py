@@ -1,0 +1,246 @@
+"""Decode chunks of samples as they arrive."""
+
+import math
+from pathlib import Path
+from typing import Any, Self
+
+import mne
+import numpy as np
+from sklearn.pipeline import Pipeline
+
+from ..data.epocher import WindowEpocher
+from ..data.stateless import StatelessTransformer
+from ..estimator.coder import HybridPredictiveCoder
+from ..files import check_overwrite
+from .excerpt import Excerpt, check_shown
+from .intake import Intake, Window
+from .learner import Learner
+from .step import Stepper, Update
+
+_HALF_LIFE = 20.0  # seconds, of the running score
+_UNIT_TRIALS = 3  # windows, since an amplifier's first may be an artefact
+
+
+class LiveDecoder:
+    """Run a fitted model on signals that arrive in chunks.
+
+    The samples count as one epoch, and the predictions equal those of ``predict`` on
+    it. As a context manager, it calls :meth:`close` at the end, also after Ctrl-C.
+
+    Parameters
+    ----------
+    model : HybridPredictiveCoder | Pipeline
+        Fitted. Give the whole pipeline if its :class:`~mne_hpc.WindowEpocher` filters,
+        resamples or rejects. The model is never changed.
+    info : mne.Info
+        The arriving channels and their rate. Channels are matched by name.
+    subject : int | str | None
+        As in the metadata at ``fit`` or ``calibrate``.
+    adapt : bool
+        Whether to learn from the stimulus that :meth:`push` is given. About every ten
+        seconds, the model is calibrated on a thread, on what has been predicted
+        already.
+    memory : float
+        The seconds of signal to learn from, from 10 to 3,600. Older ones are forgotten.
+    save : path-like | None
+        A new file, to which the model is written each time that it has adapted.
+
+    Attributes
+    ----------
+    latest : Update
+        The last push's predictions, with their times, forecasts and errors.
+    score : float
+        1 - squared error / that of the training mean, with a half-life of 20 s. NaN
+        until a stimulus is given. Cues are not scored.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        info: mne.Info,
+        subject: Any = None,
+        *,
+        adapt: bool = False,
+        memory: float = 120.0,
+        save: str | Path | None = None,
+    ) -> None:
+        epocher, self.steps, model = _take_apart(model)
+        if not 10 <= memory <= 3600:
+            raise ValueError(
+                f"memory must be from 10 to 3,600 seconds, got {memory!r}."
+            )
+        path = None if save is None else check_overwrite(save, False)
+        if path is not None and not (adapt and path.parent.is_dir()):
+            raise ValueError(
+                f"save needs adapt=True, and the folder {path.parent} to exist."
+            )
+        self.info, self.subject = info, subject
+        self._intake = Intake(model.spec_, info, epocher)
+        self._excerpt = Excerpt(model.spec_, subject)
+        self._learner = Learner(model, memory, path) if adapt else None
+        self._stepper = Stepper(model)
+        self._n_done, self._unit_trials = 0, _UNIT_TRIALS
+        self._squares: Any = 0.0
+        self.latest, self.score = Update.join([], self._excerpt.shape), math.nan
+        self._warm_up()
+
+    @property
+    def model(self) -> HybridPredictiveCoder:
+        """The model as far as it has adapted, which can be saved like any other."""
+        return (self._learner or self._stepper).model
+
+    @property
+    def rate(self) -> float:
+        """Predictions a second: masks, or frames of features."""
+        return self._excerpt.rate
+
+    @property
+    def delay(self) -> float:
+        """The most seconds of signal from the start of a frame to its prediction.
+
+        A mask comes when its window ends. A frame of features comes at the end of the
+        window that holds the half second after it.
+        """
+        spec = self.model.spec_
+        frames = 0 if spec.mask_shape else 3 / self.rate
+        return spec.window + self._stepper.after + frames
+
+    def push(self, samples: np.ndarray, y: np.ndarray | None = None) -> np.ndarray:
+        """Take the next samples, and give the predictions that became complete.
+
+        Parameters
+        ----------
+        samples : ndarray, shape (n_chans, n_times)
+            In the channels of ``info`` and the units of the training data. NaN stands
+            for samples that were lost, and makes their window invalid.
+        y : ndarray, shape (n, height, width) or (n, n_features) | None
+            The next masks or frames on screen, any number of them, counted on from the
+            first sample; NaN where unknown. They serve as cues, for the score, and to
+            learn from, if they come no later than their samples.
+
+        Returns
+        -------
+        ndarray, shape (n_new, height, width) or (n_new, n_features)
+        """
+        samples, updates = self._intake.check(samples), []
+        if y is not None:
+            self._excerpt.show(check_shown(y, self.model.spec_))
+        for window in self._intake.push(samples):
+            self._excerpt.add(window)
+            if window.valid and self._unit_trials:
+                self._check_units()
+            updates += self._advance(self._stepper.count_complete(self._excerpt), None)
+        self.latest = Update.join(updates, self._excerpt.shape)
+        return self.latest.predicted
+
+    def flush(self) -> np.ndarray:
+        """End the epoch, and give its last predictions. The next push begins another.
+
+        Returns
+        -------
+        ndarray, shape (n_new, height, width) or (n_new, n_features)
+        """
+        spec, count, updates = self.model.spec_, self._excerpt.n_windows, []
+        if count:
+            tail = self._intake.tail()
+            if not spec.mask_shape:
+                count = spec.frames_in(count * spec.window + tail.shape[1] / spec.sfreq)
+            updates = self._advance(count, tail)
+        self._intake.restart()
+        self._excerpt.restart()
+        self._stepper, self._n_done = Stepper(self.model), 0
+        self.latest = Update.join(updates, self._excerpt.shape)
+        return self.latest.predicted
+
+    def wait(self) -> None:
+        """Block until the learning has caught up, as a fast replay needs."""
+        if self._learner is not None:
+            self._learner.wait()
+
+    def close(self) -> None:
+        """Learn from what is left, and write the model if there is a file for it."""
+        if self._learner is not None:
+            self._learner.collect(self._excerpt, self._excerpt.n_windows, ended=True)
+            self._learner.first = self._excerpt.n_windows
+            self.wait()
+
+    def __enter__(self) -> Self:
+        """Give the decoder."""
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        """Close it."""
+        self.close()
+
+    def _advance(self, stop: int, tail: np.ndarray | None) -> list[Update]:
+        """Predict and score up to a mask or frame, and only then let it be learnt."""
+        excerpt, learner, updates = self._excerpt, self._learner, []
+        if self._stepper.model is not self.model:
+            self._stepper = Stepper(self.model)
+        if stop > self._n_done:
+            updates.append(self._stepper.run(excerpt, self._n_done, stop, tail))
+            self._n_done = stop
+            self._score(updates[0])
+        first = min(self._stepper.first_needed(excerpt, stop), excerpt.n_windows - 1)
+        if learner is not None:
+            decoded = int(stop / self.rate / excerpt.spec.window + 1e-6)
+            ended = tail is not None
+            learner.collect(excerpt, excerpt.n_windows if ended else decoded, ended)
+            learner.poll()
+            first = min(first, learner.first)
+        excerpt.forget(first // self.model.n_steps * self.model.n_steps)
+        return updates
+
+    def _score(self, update: Update) -> None:
+        model, scored = self.model, update.valid
+        if model.use_cue and (model.spec_.mask_shape or model.readout == "forecast"):
+            scored = np.isfinite(update.error)  # in valid, hidden windows
+        mean, axes = model.mean_mask_, (1, 2, 3)
+        if mean is None:
+            mean, axes = model._factor().features.mean, (1,)  # type: ignore[union-attr, assignment]
+        shown = update.shown[scored]
+        squares = np.square([update.predicted[scored] - shown, mean - shown])
+        if np.isfinite(squares).any():
+            fading = 0.5 ** (len(shown) / self.rate / _HALF_LIFE)
+            self._squares = fading * self._squares + np.nansum(squares, axes)
+            errors, reference = self._squares.reshape(2, -1)
+            if (defined := reference > 0).any():
+                self.score = float(np.mean(1 - errors[defined] / reference[defined]))
+
+    def _check_units(self) -> None:
+        count = self._excerpt.n_windows
+        try:
+            self.model._check_units(self._excerpt.cut(count - 1, count))
+        except ValueError:
+            if self._unit_trials == 1:
+                raise
+            self._unit_trials -= 1
+            windows = self._excerpt.windows
+            windows[count - 1] = windows[count - 1]._replace(valid=False)
+        else:
+            self._unit_trials = 0
+
+    def _warm_up(self) -> None:
+        """Run a blank sequence, since PyTorch's first call of each shape is slow."""
+        excerpt, spec = Excerpt(self.model.spec_, self.subject), self.model.spec_
+        data = np.zeros((len(spec.ch_names), spec.n_times), np.float32)
+        for _ in range(self.model.n_steps):
+            excerpt.add(Window(data, self._intake.present, True))
+        Stepper(self.model).run(excerpt, 0, 1, None)
+
+
+def _take_apart(model: Any) -> tuple[WindowEpocher, list[Any], HybridPredictiveCoder]:
+    *steps, model = (
+        [s for _, s in model.steps] if isinstance(model, Pipeline) else [model]
+    )
+    if not isinstance(model, HybridPredictiveCoder):
+        raise TypeError(
+            f"LiveDecoder runs a HybridPredictiveCoder, not {type(model).__name__}."
+        )
+    model.check_is_fitted()
+    steps = [step for step in steps if step not in (None, "passthrough")]
+    for step in steps:
+        if not isinstance(step, StatelessTransformer):
+            raise TypeError(f"LiveDecoder cannot run the step {type(step).__name__}.")
+    epocher = next((s for s in steps if isinstance(s, WindowEpocher)), WindowEpocher())
+    return epocher, [step for step in steps if step is not epocher], model

@@ -1,0 +1,196 @@
+"""From a source's samples and markers to predictions on its clock."""
+
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..data.marks import is_break
+from ..data.spellings import Spellings
+from .decoder import LiveDecoder
+from .lsl import Outlet
+from .programme import Showing, prepare
+from .sources import Source
+from .step import Update
+from .timeline import Timeline
+
+_LATEST_MARKER = 5.0  # seconds of samples that are kept for one that comes late
+
+
+class Moment(NamedTuple):
+    """An update, and where it lies.
+
+    Attributes
+    ----------
+    update : Update
+    stamps : ndarray, shape (n_new,)
+        The time of each mask or frame, on the source's clock.
+    score : float
+        The decoder's running score.
+    frame : tuple | None
+        The video file on screen and the seconds into it, at the newest sample.
+    """
+
+    update: Update
+    stamps: np.ndarray
+    score: float
+    frame: tuple[Path, float] | None
+
+
+def follow(
+    source: Source,
+    decoder: LiveDecoder,
+    stimuli: Mapping[Any, Any] | None = None,
+    stop: Any = None,
+    outlet: str | None = None,
+) -> Iterator[Moment]:
+    """Decode a source until it ends.
+
+    Samples and markers are aligned by their timestamps. Lost samples make their windows
+    invalid. The decoder begins a new epoch at each stimulus, as in training, and after
+    a gap of ten seconds.
+
+    Parameters
+    ----------
+    source : LSLStream | Replay
+    decoder : LiveDecoder
+        Made with the source's ``info``.
+    stimuli : dict | None
+        For each marker that starts a stimulus, a video file, or its masks (n_windows,
+        height, width) or features (n_frames, n_features) at the model's rate. Videos
+        are measured before the first sample is read.
+    stop : str | None
+        The marker that ends a stimulus early.
+    outlet : str | None
+        The name of an LSL stream on which to publish the predictions.
+
+    Returns
+    -------
+    iterator of Moment
+        One for each batch of new predictions.
+    """
+    spec = decoder.model.spec_
+    showings = prepare(stimuli or {}, spec, decoder.steps)
+    channels = spec.feature_names or [f"feature {k}" for k in range(spec.n_features)]
+    if spec.mask_shape:
+        channels = [
+            f"pixel {row} {column}" for row, column in np.ndindex(*spec.mask_shape)
+        ]
+    published = None if outlet is None else Outlet(outlet, channels, decoder.rate)
+    return _run(source, _Follower(decoder, showings, stop), published)
+
+
+def _run(
+    source: Source, follower: "_Follower", outlet: Outlet | None
+) -> Iterator[Moment]:
+    timeline, ended = Timeline(source.info["sfreq"]), False
+    while not ended:
+        if (chunk := source.pull()) is None:
+            moments, ended = follower.end_epoch(), True
+        else:
+            follower.note(chunk.markers)
+            runs = timeline.place(chunk.samples, chunk.stamps)
+            moments = [moment for run in runs for moment in follower.feed(*run)]
+        for moment in moments:
+            if outlet is not None:
+                outlet.send(moment.update, moment.stamps)
+            yield moment
+        if not source.real_time:
+            follower.decoder.wait()
+
+
+class _Follower:
+    """The stimulus on screen, and where the decoder's epoch lies on the clock."""
+
+    def __init__(
+        self, decoder: LiveDecoder, showings: dict[Any, Showing], stop: Any
+    ) -> None:
+        self.decoder, self.sfreq = decoder, decoder.info["sfreq"]
+        self.showings: dict[Any, Showing | None] = {
+            **showings,
+            **({} if stop is None else {stop: None}),
+        }
+        self.due: list[tuple[float, Showing | None]] = []
+        self.showing: Showing | None = None
+        self.recent = np.empty((decoder.info["nchan"], 0))
+        self.onset = self.origin = 0.0  # the times of the stimulus and of the epoch
+        self.n_samples = self.n_frames = 0
+        self.newest = -math.inf
+
+    def note(self, markers: list[tuple[str, float]]) -> None:
+        """Remember the markers that matter, until their samples come."""
+        for name, time in markers:
+            spellings = Spellings([name])
+            keys = (
+                [name]
+                if name in self.showings
+                else filter(spellings.find, self.showings)
+            )
+            self.due += [(time, self.showings[key]) for key in keys][:1]
+            if is_break(name):  # after a cut, the place in the stimulus is not known
+                self.due.append((time, None))
+        self.due.sort(key=lambda entry: entry[0])
+
+    def feed(self, samples: np.ndarray, time: float, follows: bool) -> list[Moment]:
+        """Push a run of samples that starts at ``time``."""
+        moments = []
+        if not follows:
+            moments += self.end_epoch()
+            self.recent = self.recent[:, :0]
+        while (
+            self.due
+            and (place := round((self.due[0][0] - time) * self.sfreq))
+            < samples.shape[1]
+        ):
+            if place < 0:  # the marker is late, so its first samples are read again
+                place = max(place, -self.recent.shape[1])
+                self.recent, again = np.split(
+                    self.recent, [self.recent.shape[1] + place], 1
+                )
+                samples = np.hstack([again, samples])
+            else:
+                moments += self._push(samples[:, :place], time)
+                samples = samples[:, place:]
+            time += place / self.sfreq
+            moments += self.end_epoch()
+            self.onset, self.showing = self.due.pop(0)
+        return moments + self._push(samples, time)
+
+    def end_epoch(self) -> list[Moment]:
+        """Flush the decoder."""
+        self.decoder.flush()
+        moments = self._collect()
+        self.n_samples = self.n_frames = 0
+        return moments
+
+    def _push(self, samples: np.ndarray, time: float) -> list[Moment]:
+        rate, kept = self.decoder.rate, round(_LATEST_MARKER * self.sfreq)
+        # Anew each time, since the amplifier's clock drifts against the screen's.
+        self.origin = time - self.n_samples / self.sfreq
+        self.n_samples += samples.shape[1]
+        self.recent = np.hstack([self.recent, samples])[:, -kept:]
+        frames = np.arange(self.n_frames, math.ceil(self.n_samples / self.sfreq * rate))
+        self.n_frames, y = self.n_frames + len(frames), None
+        if self.showing is not None:
+            values = self.showing.values
+            places = np.round(frames + (self.origin - self.onset) * rate).astype(int)
+            y = values[places.clip(0, len(values) - 1)].astype(float)
+            y[(places < 0) | (places >= len(values))] = np.nan
+        self.decoder.push(samples, y)
+        return self._collect()
+
+    def _collect(self) -> list[Moment]:
+        update, frame = self.decoder.latest, None
+        if not len(update.times):
+            return []
+        seconds = self.origin + self.n_samples / self.sfreq - self.onset
+        showing = self.showing
+        if (
+            showing
+            and showing.file
+            and 0 <= seconds * self.decoder.rate < len(showing.values)
+        ):
+            frame = showing.file, seconds
+        return [Moment(update, self.origin + update.times, self.decoder.score, frame)]

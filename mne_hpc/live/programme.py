@@ -1,0 +1,74 @@
+"""The stimuli that markers stand for, as the model's masks or features."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ..data.cutting import blank_windows
+from ..data.sources import local_file
+from ..estimator.spec import InputSpec
+from ..stimuli.frames import video_duration
+from ..stimuli.segmenter import BaseSegmenter
+from ..stimuli.vgg_segmenter import VGGSegmenter
+from ..stimuli.video_features import VideoFeatures
+from .excerpt import check_shown
+
+
+class Showing(NamedTuple):
+    """A stimulus's masks or frames of features, and its video if it has one."""
+
+    values: np.ndarray
+    file: Path | None
+
+
+def default_steps(spec: InputSpec) -> list[Any]:
+    """Make the steps that gave a model its target, as far as it remembers them."""
+    steps: list[Any] = []
+    if spec.mask_shape:
+        known = ("output", "threshold", "resolution")
+        settings: dict[str, Any] = {
+            n: v for n, v in (spec.mask_settings or {}).items() if n in known
+        }
+        settings["mask_shape"] = tuple(spec.mask_shape)
+        steps.append(VGGSegmenter(**settings))
+    if spec.feature_names and spec.fps:
+        steps.append(VideoFeatures(spec.feature_names, spec.fps))
+    return steps
+
+
+def prepare(
+    stimuli: Mapping[Any, Any], spec: InputSpec, steps: list[Any]
+) -> dict[Any, Showing]:
+    """Measure the videos among the stimuli, with the pipeline's steps or the usual."""
+    showings = {}
+    for marker, stimulus in stimuli.items():
+        if not isinstance(stimulus, str | Path):
+            showings[marker] = Showing(check_shown(stimulus, spec), None)
+            if not len(showings[marker].values):
+                raise ValueError(f"The stimulus of {marker!r} is empty.")
+            continue
+        file = local_file(stimulus)
+        if not 0 < (count := video_duration(file) / spec.window + 1e-6) < np.inf:
+            raise ValueError(
+                f"{file} is a still picture. Give its masks or features as an array."
+            )
+        metadata = pd.DataFrame({"stimulus": [file]})
+        windows = replace(
+            blank_windows(metadata, max(1, int(count)), spec.window),
+            info=spec.make_info(),
+        )
+        for step in steps or default_steps(spec):
+            if isinstance(step, BaseSegmenter) or not spec.mask_shape:
+                windows = step.transform(windows)
+        spec.check_target(windows)
+        if (values := windows.masks if spec.mask_shape else windows.features) is None:
+            raise ValueError(
+                "The model's features did not come from VideoFeatures, so give those "
+                f"of {file.name} as an array."
+            )
+        showings[marker] = Showing(values[0], file)
+    return showings
