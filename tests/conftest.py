@@ -21,6 +21,16 @@ def private_cache(tmp_path_factory):
     mne.set_log_level("warning")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def lsl_on_this_machine_only(tmp_path_factory):
+    path = tmp_path_factory.mktemp("lsl") / "lsl_api.cfg"
+    path.write_text(
+        "[multicast]\nResolveScope = machine\n[lab]\nKnownPeers = {127.0.0.1}\n"
+        "[log]\nlevel = -2\n"
+    )
+    os.environ["LSLAPICFG"] = str(path)
+
+
 @pytest.fixture(autouse=True)
 def close_figures():
     yield

@@ -22,7 +22,7 @@ from .sequences import SequenceLoader, Sequences
 from .spec import InputSpec
 
 LEAST_WINDOWS = 4
-_N_UPDATES, _BATCH, _LEARNING_RATE = 60, 16, 0.05
+_N_UPDATES, _BATCH, _LEARNING_RATE = 60, 16, 0.2
 _PRIOR = 0.3  # windows' worth of loss for filters that depart by their own size
 
 

@@ -10,6 +10,8 @@ from .fitting import solve_subjects
 from .scaling import Scaling
 from .subjects import Subject
 
+_MARGIN = 0.1
+
 
 def calibrate_factor(
     factor: LinearFactor,
@@ -57,24 +59,25 @@ def calibrate_factor(
     fresh = replace(kept, subjects=[*subjects])
     fresh.subjects[row] = Subject(scaling)
     after = solve_subjects(fresh, windows, rows, groups, n_steps, True, renew=False)
-    # A minute of new data must not replace a better model from an hour of old.
-    if subjects[row].solution and _error(kept, before, windows, n_steps) < _error(
-        fresh, after, windows, n_steps
-    ):
+    # A minute of new data must not replace a model from an hour that does as well.
+    old, new = (
+        _explained(*own, windows, n_steps) for own in ((kept, before), (fresh, after))
+    )
+    if subjects[row].solution and old > new - _MARGIN * abs(new):
         return kept, before
     return fresh, after
 
 
-def _error(
+def _explained(
     factor: LinearFactor, reading: Reading, windows: Windows, n_steps: int
 ) -> float:
+    """Give the sum of squares of the target that the signals explain."""
     if factor.masks is not None:
-        truth = factor.masks.coordinates(windows)
+        truth, valid = factor.masks.coordinates(windows), windows.valid
         decoded = reading.coordinates[:, : windows.shape[1], : truth.shape[-1]]
-        return float(np.square(decoded - truth)[windows.valid].sum())
-    assert factor.features is not None
-    truth = factor.features.ticks(windows)
-    errors = np.square(factor.feature_ticks(reading, None, n_steps, False) - truth)
-    return float(
-        np.nansum(errors[windows.valid_at(truth.shape[1], factor.features.clock.rate)])
-    )
+    else:
+        assert factor.features is not None
+        truth = factor.features.ticks(windows)
+        valid = windows.valid_at(truth.shape[1], factor.features.clock.rate)
+        decoded = factor.feature_ticks(reading, None, n_steps, ahead=False)
+    return float(np.nansum((truth**2 - (truth - decoded) ** 2)[valid]))

@@ -190,8 +190,10 @@ def _solve(
             else:
                 y.known[subjects == row], y.ticks[subjects == row] = False, np.nan
 
+    others = [s.solution for s in factor.subjects if s.solution and not renew]
+
     def solve_for(subject: Subject, x: Signals, rows: np.ndarray) -> list[Solution]:
-        solutions = solve(x, y.take(rows), windows.mask_bank, factor.clock)
+        solutions = solve(x, y.take(rows), windows.mask_bank, factor.clock, others)
         subject.solution, subject.n_windows = solutions[-1], int(x.valid.sum())
         subject.weights = subject.tick_weights = None
         return solutions

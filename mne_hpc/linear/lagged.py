@@ -24,6 +24,9 @@ _MATCH_STIMULUS, _MATCH_SIGNALS = 0.35, 0.1
 _PENALTIES = (1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1, 10)
 _MOST_INPUTS = 1024
 _N_PAIRS = 8
+# A person's own data at which others' signal and stimulus filters count half. Heads
+# differ more than the time courses of their responses do.
+_PRIOR_SECONDS = (60, 600)
 _CHUNK = 2**21  # numbers
 
 
@@ -154,7 +157,12 @@ def _match_offsets(clock: Clock) -> tuple[np.ndarray, np.ndarray]:
 
 
 def fit_lagged(
-    x: np.ndarray, stimulus: np.ndarray, folds: np.ndarray, n_folds: int, clock: Clock
+    x: np.ndarray,
+    stimulus: np.ndarray,
+    folds: np.ndarray,
+    n_folds: int,
+    clock: Clock,
+    priors: list[Lagged],
 ) -> tuple[Response, list[Lagged]]:
     """Solve the models, with their sizes and penalties chosen out of fold.
 
@@ -168,6 +176,8 @@ def fit_lagged(
         Each bin's fold, or -1 where it does not count.
     n_folds : int
     clock : Clock
+    priors : list of Lagged
+        Other people's models, toward which the canonical filters lean.
 
     Returns
     -------
@@ -200,7 +210,7 @@ def fit_lagged(
             covariances[others, n_chans:, n_chans:].sum(0) / max(rows.sum(), 1),
         )[:, :n_sources]
         sources = x @ spatial
-        model = _fit_pairs(spatial, sources, stimulus, rows, clock)
+        model = _fit_pairs(spatial, x, stimulus, rows, clock, priors)
         gram, cross, _ = _moments(rows & ticks, (sources, lags), (levels, _NOW))
         candidates.append(_decoders(gram, cross, clock))
         models.append(model)
@@ -269,17 +279,37 @@ def _decoders(gram: np.ndarray, cross: np.ndarray, clock: Clock) -> np.ndarray:
 
 def _fit_pairs(
     spatial: np.ndarray,
-    sources: np.ndarray,
+    x: np.ndarray,
     stimulus: np.ndarray,
     rows: np.ndarray,
     clock: Clock,
+    priors: list[Lagged],
 ) -> Lagged:
     """Make a model that has its canonical filters, and as yet nothing else."""
     ahead, behind = _match_offsets(clock)
+    sources = x @ spatial
     sums = _moments(rows, (sources, ahead), (stimulus, behind))
     xx, xy, yy = (part / max(rows.sum(), 1) for part in sums)
     first, second = inverse_root(xx, 1e-2), inverse_root(yy, 1e-3)
-    left, _, right = np.linalg.svd(first @ xy @ second, full_matrices=False)
+    cross = first @ xy @ second
+    if priors and rows.any():
+        seconds = rows.sum() / clock.bin_rate
+        own = seconds / (seconds + np.array(_PRIOR_SECONDS))
+        channels = np.linalg.lstsq(sources[rows], x[rows])[0]
+        lagged = np.eye(len(ahead))
+        signal_sides = [
+            np.kron(channels @ p.spatial, lagged) @ p.signal_side for p in priors
+        ]
+        stimulus_sides = [p.stimulus_side for p in priors]
+        r = np.concatenate([p.correlations for p in priors])
+        cross = (
+            _favour(first @ xx @ np.hstack(signal_sides), r, 0.25 + 0.75 * own[0])
+            @ cross
+        )
+        cross = cross @ _favour(
+            second @ yy @ np.hstack(stimulus_sides), r, 0.05 + 0.95 * own[1]
+        )
+    left, _, right = np.linalg.svd(cross, full_matrices=False)
     sides = []
     for side, covariance in ((first @ left, xx), (second @ right.T, yy)):
         side = side[:, :_N_PAIRS]
@@ -287,3 +317,11 @@ def _fit_pairs(
         sides.append(np.pad(side, [(0, 0), (0, _N_PAIRS - side.shape[1])]))
     signal_side, stimulus_side = (side.astype(np.float32) for side in sides)
     return Lagged(spatial, np.empty(0), signal_side, stimulus_side, *np.empty((2, 0)))
+
+
+def _favour(directions: np.ndarray, weights: np.ndarray, rest: float) -> np.ndarray:
+    """Make a filter that passes weighted directions, and ``rest`` of all others."""
+    directions = directions * weights / (np.linalg.norm(directions, axis=0) + 1e-12)
+    values, vectors = np.linalg.eigh(directions @ directions.T)
+    passed = values / (values + 0.01 * values.max() + 1e-30)
+    return vectors * (rest + (1 - rest) * passed) @ vectors.T

@@ -121,15 +121,20 @@ class Subject:
 
 
 def solve(
-    x: Signals, y: Targets, bank: np.ndarray | None, clock: Clock | None
+    x: Signals,
+    y: Targets,
+    bank: np.ndarray | None,
+    clock: Clock | None,
+    others: list[Solution],
 ) -> list[Solution]:
-    """Solve the models without each fold, and last on all the data."""
+    """Solve the models without each fold, and last on all, with others as a prior."""
     response, lagged = None, [None] * (N_FOLDS + 1)
     if clock is not None:
         known = np.isfinite(y.ticks).any(-1)
         folds = np.where(known, _at_ticks(y.folds, known.shape[1], clock), -1)
+        priors = [other.lagged for other in others if other.lagged]
         response, lagged = fit_lagged(  # type: ignore[assignment]
-            x.bins, y.stimulus, folds.repeat(clock.stride, 1), N_FOLDS, clock
+            x.bins, y.stimulus, folds.repeat(clock.stride, 1), N_FOLDS, clock, priors
         )
     solutions = []
     for fold in range(N_FOLDS + 1):

@@ -16,7 +16,7 @@ _VOLTS = {
     **dict.fromkeys(["uv", "μv", "microv", "microvolt", "microvolts"], 1e-6),
     **dict.fromkeys(["nv", "nanovolt", "nanovolts"], 1e-9),
 }
-_PATIENCE = 1.0  # seconds between two searches for lost markers
+_PATIENCE = 1.0  # seconds of silence after which a stream is sought again
 
 
 def import_lsl() -> Any:
@@ -145,43 +145,51 @@ class _Inlet:
     """An inlet that finds its stream again."""
 
     def __init__(self, name: str, timeout: float) -> None:
-        self.name, self.inlet, self.sought = name, None, 0.0
-        if not self._open(timeout):
+        self.name, self.heard = name, 0.0
+        self.inlet: Any = None
+        self.description: Any = None
+        self._seek(timeout)
+        if self.inlet is None:
             others = sorted(stream.name for stream in import_lsl().resolve_streams(0.5))
             raise ConnectionError(
                 f"There is no stream named {name!r}; there are {others}."
             )
 
     def pull(self, timeout: float) -> tuple[Any, np.ndarray]:
-        """Give what has come within ``timeout`` seconds; seek a lost stream."""
-        if self.inlet is None and timeout:
-            self._open(0.5)
-        elif self.inlet is None and time.monotonic() > self.sought + _PATIENCE:
-            self._open(0.05)
+        """Give what comes within ``timeout`` seconds."""
         if self.inlet is not None:
             try:
                 samples, stamps = self.inlet.pull_chunk(timeout)
-                return samples.copy(), stamps.copy()  # the inlet reuses its buffers
             except RuntimeError:  # MNE-LSL's error for a lost stream
                 self.inlet = None
+            else:
+                if len(stamps):
+                    self.heard = time.monotonic()
+                    return samples.copy(), stamps.copy()  # the inlet reuses its buffers
+        else:
+            time.sleep(timeout)
+        # LSL does not always report a loss, so silence is reason enough to look.
+        if time.monotonic() > self.heard + _PATIENCE:
+            self._seek(0.02 + 20 * timeout)
         return [], np.empty(0)
 
     def close(self) -> None:
-        if self.inlet is not None:
-            self.inlet.close_stream()
         self.inlet = None
 
-    def _open(self, timeout: float) -> bool:
-        lsl, self.sought = import_lsl(), time.monotonic()
-        if not (found := lsl.resolve_streams(timeout, name=self.name)):
-            return False
-        inlet: Any = lsl.StreamInlet(
-            found[0], recover=False, processing_flags=["clocksync"]
-        )
-        with suppress(RuntimeError, TimeoutError):  # it has gone again
-            inlet.open_stream(5)
-            self.description, self.inlet = inlet.get_sinfo(5), inlet
-        return self.inlet is not None
+    def _seek(self, timeout: float) -> None:
+        """Connect to the stream of this name, unless it is the present one."""
+        lsl = import_lsl()
+        found = lsl.resolve_streams(timeout, name=self.name)
+        present = self.inlet and self.description.uid
+        if found and present not in [stream.uid for stream in found]:
+            with suppress(RuntimeError, TimeoutError):  # it has gone again
+                inlet = lsl.StreamInlet(
+                    found[0], recover=False, processing_flags=["clocksync"]
+                )
+                inlet.open_stream(5)
+                inlet.time_correction(5)  # or else the first pull would wait for it
+                self.description, self.inlet = inlet.get_sinfo(5), inlet
+        self.heard = time.monotonic()
 
 
 class Outlet:
