@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -90,3 +91,14 @@ def test_a_killed_evaluation_goes_on(viewing, tmp_path, on_dask, dask):
     assert_same(resumed, run(4, folder="anew"))
     with pytest.raises(MemoryError):
         run(0, 1 - viewing[1])
+
+
+def test_an_edited_step_gets_splits_of_its_own(viewing, tmp_path):
+    def count_files(function):
+        pipe = make_pipeline(FunctionTransformer(function), RidgeDecoder())
+        evaluate(pipe, *viewing, contributions=False, checkpoint_dir=tmp_path)
+        return len(list(tmp_path.glob("split-*")))
+
+    assert count_files(lambda w: replace(w, data=-w.data)) == 2
+    assert count_files(lambda w: replace(w, data=-w.data)) == 2
+    assert count_files(lambda w: replace(w, data=abs(w.data))) == 4

@@ -1,10 +1,12 @@
 """Run the splits, and keep the finished ones so that a killed run can go on."""
 
 from pathlib import Path
+from typing import Any
 
 from joblib import Parallel, delayed
 from sklearn.pipeline import Pipeline
 
+from .. import __version__
 from ..estimator.identity import name_fit
 from ..hashing import digest
 from ..progress import progress
@@ -17,11 +19,22 @@ def name_evaluation(pipeline: Pipeline, study: Study, contributions: bool) -> st
     """Hash all that a split's outcome depends on, but its epochs and the seed."""
     model, windows = pipeline[-1], study.windows
     params = getattr(model, "changed_params", model.get_params)() | {
-        "steps": [(type(step), step) for _, step in pipeline.steps[:-1]],
+        "steps": [_unfold(step) for _, step in pipeline.steps[:-1]],
         "model": type(model),
         "contributions": bool(contributions),
+        "layout": [study.gap, list(windows.info["bads"])],
+        "version": __version__,
     }
     return name_fit(params, windows, study.groups.labels, study.times)
+
+
+def _unfold(value: Any) -> Any:
+    """Lay a step's parameters bare. A pickle would know its functions by name only."""
+    if hasattr(value, "get_params") and not isinstance(value, type):
+        return [type(value), _unfold(value.get_params(deep=False))]
+    if isinstance(value, dict):
+        return {key: _unfold(item) for key, item in value.items()}
+    return list(map(_unfold, value)) if isinstance(value, list | tuple) else value
 
 
 def run_jobs(
