@@ -131,15 +131,15 @@ def test_p_values_are_uniform_under_drift(test):
     assert stats.kstest(p_values, "uniform").pvalue > 0.01
 
 
-def test_training_keeps_its_distance_from_the_test():
-    clock = np.tile(np.arange(800)[:, None] / FPS, (2, 1, 1))
+@pytest.mark.parametrize(("fps", "distance"), [(FPS, 4.1), (0.125, 24)])
+def test_training_keeps_its_distance_from_the_test(fps, distance):
+    clock = np.tile(np.arange(80 * fps)[:, None] / fps, (2, 1, 1))
     windows = read_training_data(watch(features()[:, 0]), clock)
     study = Study.of(windows, find_groups(windows.identities), 4, True)
     test = np.flatnonzero(study.groups.labels == 4)
     train = study.training(np.flatnonzero(study.groups.labels != 4), test)
-    met = train.features[train.valid_at(train.n_frames, FPS)]
     tested = np.unique(study.windows[test].features)
-    assert abs(met - tested).min() == pytest.approx(4, abs=0.11)
+    assert np.nanmin(abs(train.features - tested)) == pytest.approx(distance)
     assert not train.data[~train.valid].any()
 
 

@@ -63,7 +63,9 @@ class Study:
         """Seconds of a single film that lie unused between training and test."""
         if self.groups.unit != "stretches":
             return 0.0
-        return max(_LEAST_GAP, self.n_steps * self.windows.window)
+        # A stretch's frame may blend two of the film's, and outlast its window.
+        frames = 2 / self.windows.fps if self.windows.fps else 0
+        return max(_LEAST_GAP, self.n_steps * self.windows.window, frames)
 
     @property
     def window_times(self) -> np.ndarray:
@@ -98,6 +100,11 @@ class Study:
             windows = replace(windows, valid=self.trainable(train, test))
             windows.data[~windows.valid] = 0
             windows.tail[~windows.valid[:, -1]] = np.nan
+            if windows.features is not None and windows.fps:
+                # Models read features at lags, and pieces may overlap the test.
+                kept = windows.valid_at(windows.n_frames, windows.fps)
+                features = np.where(kept[..., None], windows.features, np.nan)
+                windows = replace(windows, features=features)
         return windows
 
 
