@@ -200,3 +200,21 @@ def test_bad_confounds_are_refused(confounds, message):
     y = np.tile(features()[:, :1], (2, 1, 1))
     with pytest.raises(ValueError, match=message):
         run(watch(y[0, :, 0]), y, confounds=confounds)
+
+
+def test_a_rare_feature_may_be_constant_in_a_fold():
+    y = np.tile(features(48), (2, 1, 1))
+    y[:, :400, 1] = 0
+    X = watch(y[0, :, 0])
+    assert run(X, y).summary("correlation of feature 0")["value"].iloc[0] > 0.8
+    with pytest.raises(ValueError, match="Fold 3 leaves nothing to learn"):
+        run(X, y[..., 1:])
+
+
+def test_designs_that_cannot_be_evaluated_say_why():
+    y = np.tile(features(48)[:, :1], (2, 1, 1))
+    X = watch(y[0, :, 0])
+    with pytest.raises(ValueError, match="every list of epochs in cv"):
+        run(X, y, cv=[([0], [1])])
+    with pytest.raises(ValueError, match="All masks are empty"):
+        run(X, np.zeros((2, 48, 4, 4)))

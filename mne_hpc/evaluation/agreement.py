@@ -45,7 +45,7 @@ def agreement(scorer: Scorer, test: Windows, decoded: np.ndarray) -> pd.DataFram
     means = np.ma.masked_invalid(terms).mean(1).filled(np.nan)
     values = {"correlation": means[0], "auc": means[1]}
     if len(columns) > 1:
-        names = test.feature_names or [f"feature {k}" for k in range(len(columns))]
+        names = test.feature_names or []
         values |= {
             f"correlation of {n}": r for n, r in zip(names, terms[0], strict=True)
         }
@@ -110,7 +110,7 @@ def courses(
     """Add up true and decoded time courses over those who saw the same."""
     windows, truth = study.windows, scorer.truth
     valid = scorer.scored["predict"]
-    names = windows.feature_names or [f"feature {k}" for k in range(truth.shape[-1])]
+    names = windows.feature_names
     if scorer.of_masks:
         names, valid = ["cover", "left to right"], windows.valid[rows]
         weights = np.linspace([1, -1], [1, 1], truth.shape[-1]) / truth.shape[-1]

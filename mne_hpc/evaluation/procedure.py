@@ -211,6 +211,13 @@ def _prepare(estimator: Any, X: Any, y: Any) -> tuple[Pipeline, Windows, Any]:
         )
     windows = read_training_data(X, y)
     usable_rows(windows)
+    if windows.mask_bank is not None and windows.mask_index is not None:
+        shown = windows.mask_bank[np.unique(windows.mask_index[windows.valid])]
+        if not np.ptp(shown, axis=0).any():
+            raise ValueError(
+                f"All masks are {'the same' if shown.any() else 'empty'}, so there is "
+                "nothing for the signals to follow."
+            )
     subjects = windows.identities.subjects
     identities = replace(
         windows.identities,

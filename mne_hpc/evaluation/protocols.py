@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..data.features import check_features_vary
 from ..data.splits import Groups, StimulusKFold, split_with_groups
 from ..data.windows import Windows
 from .study import Study
@@ -57,14 +58,33 @@ def make_splits(study: Study, protocol: str, cv: Any, seed: int) -> list[Split]:
         _refuse_leak(windows, groups, train, test, fold)
         for team in np.unique(teams[test]):
             own = train[(teams[train] == team) != (protocol == "across")]
-            if not study.trainable(own, test).any():
-                raise ValueError(
-                    f"Fold {fold} leaves no valid window to train on for subjects "
-                    f"{names[np.unique(subjects[teams == team])].tolist()}."
-                )
             if windows.valid[tested := test[teams[test] == team]].any():
                 splits.append(Split(fold, own, tested))
+                _check_training(study, splits[-1], protocol)
     return splits
+
+
+def _check_training(study: Study, split: Split, protocol: str) -> None:
+    """Refuse a split that cannot be fitted, before any time goes into the others."""
+    fold, train, test = split
+    whose = np.unique(study.windows.identities.subjects[test]).tolist()
+    if not study.trainable(train, test).any():
+        advice = "Give more folds, as a number in cv"
+        if protocol != "pooled":
+            advice += ", or use protocol='pooled'"
+        raise ValueError(
+            f"Fold {fold} leaves no valid window to train on for subjects {whose}"
+            + f", {study.gap:g} s or more from the test" * bool(study.gap)
+            + f". {advice}."
+        )
+    if study.windows.features is not None:
+        try:
+            check_features_vary(study.training(train, test))
+        except ValueError as error:
+            raise ValueError(
+                f"Fold {fold} leaves nothing to learn for subjects {whose}. In its "
+                f"training data: {error} Choose other folds with cv, or other features."
+            ) from None
 
 
 def _make_folds(windows: Windows, groups: Groups, cv: Any, seed: int) -> list[Any]:

@@ -53,6 +53,10 @@ class Study:
             labels = pd.Series(groups.labels)
             places = labels.groupby([windows.identities.subjects, labels]).cumcount()
             times = places.to_numpy() * windows.duration
+        if windows.features is not None and not windows.feature_names:
+            # Models let a named feature be constant, as a rare one is in some folds.
+            names = [f"feature {k}" for k in range(windows.features.shape[2])]
+            windows = replace(windows, feature_names=names)
         spreads = np.empty(0)
         if windows.mask_bank is None:
             spreads = standardise(np.asarray(windows.features))[1]
@@ -118,6 +122,11 @@ def _divide_film(windows: Windows, n_steps: int, cut: bool) -> tuple[Windows, Gr
             windows = windows[kept]
     starts = windows.identities.stretches[:, 0]
     if len(windows) < 2 or np.ptp(starts) < windows.duration / 2:
+        if not cut:
+            raise ValueError(
+                "There is one stimulus, so every list of epochs in cv has it on both "
+                "sides. Give a number of folds, which holds out stretches of it."
+            )
         raise ValueError(
             f"There is one stimulus, and {span:.3g} s of it cannot be divided into "
             "stretches for training and test. Give a longer one, or several."
