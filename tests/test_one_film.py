@@ -218,3 +218,15 @@ def test_designs_that_cannot_be_evaluated_say_why():
         run(X, y, cv=[([0], [1])])
     with pytest.raises(ValueError, match="All masks are empty"):
         run(X, np.zeros((2, 48, 4, 4)))
+
+
+def test_what_is_not_known_is_not_counted():
+    y = np.tile(features(48)[:, :1], (3, 1, 1))
+    X = watch(y[0, :, 0], n_subjects=3)
+    X.apply_function(lambda x: x * [[[1]], [[0]], [[1]]], channel_wise=False)
+    y[:, :170] = np.nan
+    result = run(X, y)
+    assert result.match_mismatch["n"][1] == 2 * 31
+    assert result.match_mismatch["value"][1] > 0.9
+    assert result.subjects.loc["2"].isna().all()
+    assert viz.plot_courses(result).axes[0].lines[0].get_xdata()[0] == 17

@@ -82,7 +82,11 @@ def match_mismatch(model: Pipeline, study: Study, rows: np.ndarray) -> pd.DataFr
         epoch, place = np.divmod(np.arange(len(cut)), len(cut) // len(test))
         subjects, groups = cut.identities.subjects, study.groups.labels[rows][epoch]
         times = study.times[rows][epoch] + place * length * test.window
-        whole = np.flatnonzero(cut.valid.mean(1) >= 0.8)
+        usable = cut.valid.mean(1)
+        if cut.mask_bank is None and cut.features is not None and cut.fps:
+            known = np.isfinite(cut.features).any(-1)  # or else it would count as a tie
+            usable = (known & cut.valid_at(cut.n_frames, cut.fps)).mean(1)
+        whole = np.flatnonzero(usable >= 0.8)
         found = find_donors(subjects[whole], groups[whole], times[whole])
         most = _MOST_SEGMENTS * len(set(subjects)) // length
         some = np.random.default_rng(0).permutation(np.flatnonzero(found >= 0))[:most]

@@ -214,7 +214,8 @@ class Evaluation:
         """Each subject's scores of ``predict`` and p-values, and last the group's.
 
         A subject's ``p_value`` and ``beyond_p_value`` come from their own signals, and
-        are not corrected for the number of subjects.
+        are not corrected for the number of subjects. All is NaN for a subject without
+        valid signals.
         """
         control, everyone = self.verdicts["control"]["decoding"], "all subjects"
         totals = self.totals.query("readout == 'predict' and scenes == 'all'")

@@ -193,7 +193,8 @@ def plot_courses(
             ]
             decoded = sums[0] / np.where(known, sums[1], np.nan)
             label += f", mean of {width * step:.1g} s"
-        times = step * np.arange(len(true))
+        start = courses.xs(name).index[0][1] if len(units) == 1 else 0
+        times = start + step * np.arange(len(true))
         ax.plot(times, true, color="0.4", lw=1, label="true")
         ax.plot(times, decoded, color="C3", lw=1, label=label)
         for edge in step * np.cumsum([*map(len, units)])[:-1]:

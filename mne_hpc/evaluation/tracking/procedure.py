@@ -114,7 +114,10 @@ def track(
                 kernels.append((picks, solve_response(sums, units)))
                 lags = sums.lags
         scores = {test: tally.finish()[1] for test, tally in own.items()}
-        subjects[subject] = {test: p_value(z[0], z) for test, z in scores.items()}
+        subjects[subject] = {
+            test: p_value(z[0], z) if own[test].sums else np.nan
+            for test, z in scores.items()
+        }
 
     found = {test: tally.finish() for test, tally in tallies.items()}
     tables = [table.assign(test=test) for test, (table, _) in found.items()]
