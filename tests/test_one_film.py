@@ -193,6 +193,8 @@ def test_files_bring_their_own_confounds(tmp_path, write_video):
     [
         (np.ones((3, 800, 1)), "like y.*for 3 epochs"),
         (np.full((2, 800, 1), np.nan), "Confound 0 is NaN"),
+        (np.ones((2, 800, 1)), "confounds are constant"),
+        (np.resize([np.nan, 1, 2, 3, 4], (2, 800, 1)), "Only 0% of the data"),
         (["loudness"], "Unknown feature 'loudness'"),
     ],
 )
@@ -230,3 +232,10 @@ def test_what_is_not_known_is_not_counted():
     assert result.match_mismatch["value"][1] > 0.9
     assert result.subjects.loc["2"].isna().all()
     assert viz.plot_courses(result).axes[0].lines[0].get_xdata()[0] == 17
+
+
+def test_confounds_that_are_mostly_unknown_are_warned_of():
+    y = np.tile(features(48), (2, 1, 1))
+    y[:, 120:, 1] = np.nan
+    with pytest.warns(UserWarning, match="Only 25% of the data"):
+        run(watch(y[0, :, 0]), y[..., :1], confounds=y[..., 1:])

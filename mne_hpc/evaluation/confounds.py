@@ -14,7 +14,13 @@ from ..data.sources import is_video
 from ..data.windows import Windows
 from ..stimuli.low_level import LOW_LEVEL
 from ..stimuli.video_features import VideoFeatures
-from .tracking.series import Series, describe_masks, describe_target, principal
+from .tracking.series import (
+    Series,
+    describe_masks,
+    describe_target,
+    principal,
+    standardise,
+)
 
 _FPS = 30.0
 
@@ -54,6 +60,8 @@ def find_confounds(
         raise ValueError(f"confounds must be names, or like y. {error}") from None
     for index in np.flatnonzero(np.isnan(series.values).all((0, 1))):
         raise ValueError(f"Confound {index} is NaN in every frame.")
+    if np.isinf(standardise(series.values)[1]).all():
+        raise ValueError("The confounds are constant, so they can explain nothing.")
     names = [f"confound {k}" for k in range(len(series.names))]
     return windows, series._replace(names=names), None
 

@@ -1,5 +1,6 @@
 """Test all subjects and channel types, with one set of flips."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -21,6 +22,7 @@ from .series import Series, describe_target, principal, with_changes
 from .tally import Tally
 
 _TOP_RATE = 64.0  # bins a second
+_LEAST_SHARE, _USUAL_SHARE = 0.05, 0.5  # of the data, with known confounds
 
 
 @dataclass
@@ -91,6 +93,7 @@ def track(
     if confounds is not None:
         given["beyond"] = [with_changes(confounds, both) for both in (False, True)]
     tallies = {test: Tally(blocks.apart, signs) for test in given}
+    n_bins = dict.fromkeys(given, 0)
     subjects, kernels, lags = {}, [], np.empty(0)
     everyone = windows.identities.by_subject().items()
     for subject, rows in progress(everyone, "Testing", unit=" subjects", delay=2):
@@ -102,6 +105,7 @@ def track(
             for test, held in given.items():
                 fast, slow = (series and series.take(rows) for series in held)
                 sums = cross_products(wave, y, fast, laid, part.window)
+                n_bins[test] += sums.n_bins
                 probes = [*waveform_probes(sums, kind, names, detailed)]
                 if bands:
                     more = cross_products(power, y, slow, laid, part.window)
@@ -119,6 +123,8 @@ def track(
             for test, z in scores.items()
         }
 
+    if confounds is not None and n_bins["plain"]:
+        _check_share(n_bins["beyond"] / n_bins["plain"])
     found = {test: tally.finish() for test, tally in tallies.items()}
     tables = [table.assign(test=test) for test, (table, _) in found.items()]
     return Tracking(
@@ -128,6 +134,19 @@ def track(
         mean_responses(kernels, lags, target, windows.info),
         blocks.description,
     )
+
+
+def _check_share(share: float) -> None:
+    """Keep a test on little data from being read as "the confounds explain it"."""
+    text = (
+        f"Only {share:.0%} of the data can be tested beyond the confounds, which must "
+        "all be known in each frame and in the 0.6 s before it. Fill their gaps, use "
+        "longer epochs, or pass confounds=[]."
+    )
+    if share < _LEAST_SHARE:
+        raise ValueError(text)
+    if share < _USUAL_SHARE:
+        warnings.warn(text, stacklevel=4)
 
 
 def _by_type(windows: Windows) -> Iterator[tuple[str, list[int], Windows]]:

@@ -33,6 +33,8 @@ class Products(NamedTuple):
         Some of the signals that entered the sums, at the frequencies of a response.
     lags : ndarray, shape (n_lags,)
         Seconds from the target to the signals.
+    n_bins : int
+        The bins that entered the sums.
     """
 
     cross: np.ndarray
@@ -40,6 +42,7 @@ class Products(NamedTuple):
     absorbed: np.ndarray
     noise: np.ndarray
     lags: np.ndarray
+    n_bins: int
 
 
 def cross_products(
@@ -111,7 +114,9 @@ def cross_products(
     absorbed += leverage * (gram - absorbed)
     gram, absorbed = (part * np.outer(left, left) for part in (gram, absorbed))
     cross *= left[:, None]
-    return Products(cross, gram, absorbed, np.concatenate(noise), lags / rate)
+    return Products(
+        cross, gram, absorbed, np.concatenate(noise), lags / rate, int(valid.sum())
+    )
 
 
 def _without_trial_mean(
