@@ -87,6 +87,13 @@ def test_a_gain_needs_both_tests():
     assert "no clear gain over the best control, 'no signals'" in result.verdict
 
 
+def test_a_gain_that_the_test_misses_is_told():
+    result = run(RidgeDecoder(), *simulate())
+    result.tracking.flips.iloc[0] = 0
+    assert not result.verdicts["helps"].any()
+    assert "decoding (the model beats every control" in result.verdict
+
+
 def test_a_weak_control_makes_no_gain():
     result = run(RidgeDecoder(use_cue=False), *simulate(strength=0))
     weak = result.totals["model"] == "no signals"
@@ -97,6 +104,7 @@ def test_a_weak_control_makes_no_gain():
 def test_a_model_without_signals_is_never_said_to_use_them():
     result = run(RidgeDecoder(use_signals=False), *simulate())
     assert result.p_value == 1
+    assert "the model reads no signals" in result.verdict
     assert result.verdicts["gain_p_value"].min() >= 0.5
 
 

@@ -239,3 +239,10 @@ def test_confounds_that_are_mostly_unknown_are_warned_of():
     y[:, 120:, 1] = np.nan
     with pytest.warns(UserWarning, match="Only 25% of the data"):
         run(watch(y[0, :, 0]), y[..., :1], confounds=y[..., 1:])
+
+
+def test_frames_as_long_as_a_sequence_have_no_forecast():
+    y = np.tile(features(100)[::40, :1], (2, 1, 1))
+    result = run(watch(y[0, :, 0].repeat(40)), y)
+    assert "The forecast gets no verdict, since every frame" in str(result)
+    assert len(result.report()) > 8

@@ -329,7 +329,7 @@ class Evaluation:
         cells = self.summary().apply(
             lambda r: "{:.4f} [{:.4f}, {:.4f}]".format(*r), axis=1
         )
-        table = pd.DataFrame({readout: cells[readout] for readout in TASKS})
+        table = pd.DataFrame({r: cells[r] for r in TASKS if r in cells})
         return table.reindex(cells.index.unique("model")).fillna("").rename_axis(None)
 
     def __repr__(self) -> str:

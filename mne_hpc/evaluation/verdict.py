@@ -38,6 +38,8 @@ def judge(result: Any) -> pd.DataFrame:
 def put_in_words(result: Any) -> str:
     """Make the text ``Evaluation.verdict``."""
     settings, alpha = result.settings, result.alpha
+    if not settings["use_signals"]:
+        return "No verdict: with use_signals=False, the model reads no signals."
     if result.smallest_p > alpha:
         return (
             f"No verdict: with {result.tracking.blocks} to flip and "
@@ -56,7 +58,7 @@ def put_in_words(result: Any) -> str:
     elif follow and beyond > alpha:
         first += (
             f", but {confounds} may explain that: nothing is shown to be left beyond "
-            f"them ({p_text(beyond)})."
+            f"{'them' if len(settings['confounds']) > 1 else 'it'} ({p_text(beyond)})."
         )
     elif follow and (failure := settings["confounds_failure"]):
         first += f". Confounds such as brightness were not tested, since {failure}."
@@ -72,14 +74,23 @@ def put_in_words(result: Any) -> str:
             reason = f" (no clear gain over the best control, '{row.control}')"
         elif row.p_value <= alpha:
             reason = " beyond the confounds"
+        elif not follow and row.gain_p_value <= alpha:
+            reason = (
+                f" (the model beats every control, {p_text(row.gain_p_value)}, but the "
+                "test does not confirm it)"
+            )
         claim = "help" if row.helps else "are not shown to help"
         clauses.append(f"{claim} {row.Index}{reason}")
-    if cause := settings["look_ahead"]:
-        return (
-            f"{first} The {signals} {clauses[0]}. The forecast gets no verdict, since "
-            f"it may see the future: {cause}."
-        )
-    return f"{first} The {signals} {clauses[0]} and {clauses[1]}."
+    if not result.verdicts["control"]["forecasting"]:
+        cause = "every frame reaches into a cue"
+    elif settings["look_ahead"]:
+        cause = f"it may see the future: {settings['look_ahead']}"
+    else:
+        return f"{first} The {signals} {clauses[0]} and {clauses[1]}."
+    return (
+        f"{first} The {signals} {clauses[0]}. The forecast gets no verdict, since "
+        f"{cause}."
+    )
 
 
 def p_text(p: float) -> str:
