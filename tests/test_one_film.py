@@ -100,6 +100,7 @@ def test_the_report_of_features(found, tmp_path):
     page = (tmp_path / "report.html").read_text()
     assert "3 fold(s) of 10 stretches" in page
     assert "regressing confound 0" in page
+    assert f"<td>{found.verdicts['gain_p_value']['decoding']:.2g}</td>" in page
     head = viz.plot_evidence(found).axes[1]
     assert np.ptp(head.images[0].get_array().compressed()) > 0
     true = viz.plot_courses(found, seconds=5).axes[0].lines[0].get_ydata()

@@ -1,6 +1,7 @@
 from html import escape
 
 import matplotlib.pyplot as plt
+import mne
 import numpy as np
 import pytest
 
@@ -83,3 +84,9 @@ def test_report_keeps_names_as_text(viewing, tmp_path):
     assert escape(result.verdict) in page
     assert page.count("data:image/png") >= 12
     assert not plt.get_fignums()
+
+
+def test_a_response_without_a_montage_shows_the_eeg():
+    info = mne.create_info(["hEOG", "Cz"], 100, ["eog", "eeg"])
+    ax = viz.plot_response(mne.EvokedArray(np.eye(2, 20), info)).axes[0]
+    assert [text.get_text() for text in ax.get_legend().texts] == ["Cz"]

@@ -50,7 +50,8 @@ def make_report(result: Evaluation, title: str) -> mne.Report:
         "Left: how well blocks of time agree on a response (diamond), among what "
         "chance gives. Middle: Pearson's r between the truth and what each subject's "
         "signals "
-        "decode. Right: the model beside its controls, with 95% intervals. " + error,
+        "decode. Right: the model beside its controls and its linear part (ridge), "
+        "with 95% intervals. " + error,
     )
     page.add("The test", findings.plot_null(result, show=False), texts.STATISTIC)
     page.add(
@@ -85,8 +86,9 @@ def _add_decoding(page: _Page, result: Evaluation) -> None:
         shown
         * (result.metric == "brier")
         + "Each moment is decoded from the signals alone, by a model that was not "
-        "trained on it. Subjects who saw the same are averaged. Grey lines part the "
-        "stimuli.",
+        "trained on it. Subjects who saw the same are averaged, so one alone is "
+        "decoded less well. Only the start of a long study is drawn, and any grey "
+        "lines part the stimuli.",
     )
     if len(table := result.match_mismatch):
         figure = findings.plot_match_mismatch(result, show=False)
@@ -121,10 +123,11 @@ def _add_confounds(page: _Page, result: Evaluation) -> None:
             "the signals follow.",
         )
         return
+    plain, beyond = map(result.tracking.p_value, ("plain", "beyond"))
     page.add(
         "Confounds",
-        f"As they are, the signals follow the target with p = {result.p_value:.2g}. "
-        f"With the confounds regressed out, p = {result.beyond_p_value:.2g}. The "
+        f"The test of whether the signals follow the target gives p = {plain:.2g}. "
+        f"With the confounds regressed out, it gives p = {beyond:.2g}. The "
         "table has Pearson's r of each confound with the target, over all frames.",
         result.confounds,
     )
@@ -226,5 +229,6 @@ def _table(table: pd.DataFrame) -> str:
         border=0,
         justify="left",
         na_rep="",
-        float_format="{:.4f}".format,
+        # Four decimals would make zero of a small p-value or gain.
+        float_format=lambda x: f"{x:.2g}" if 0 < abs(x) < 1e-3 else f"{x:.4f}",
     )

@@ -33,7 +33,7 @@ CONTROLS = (
     "controls are the model trained with no signals, the fitted model on mismatched "
     "signals from another time or on noise, the training mean, and a copy of the cue, "
     "which is each sequence's first step. Ridge is the model's linear part alone: a "
-    "peer, and no control."
+    "peer, and no control. A step is a window's place in its sequence."
 )
 MATCH = (
     "Match-mismatch accuracy is how often a segment of signals gives more evidence for "
@@ -49,7 +49,8 @@ EVIDENCE = (
 RESPONSE = (
     "The subjects' mean temporal response function: what a rise of the target by one "
     "unit for one sample adds to the signals, with any confounds held still. It is "
-    "solved on all the data, and is drawn whether or not it is significant."
+    "solved on all the data by a ridge regression, which shrinks it, and is drawn "
+    "whether or not it is significant."
 )
 CONTRIBUTIONS = (
     "Alone is the gain in error over mismatched signals of a model fitted on these "

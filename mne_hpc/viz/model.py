@@ -20,6 +20,7 @@ _UNITS = {
     "eog": (1e6, "µV"),
     "emg": (1e6, "µV"),
     "mag": (1e15, "fT"),
+    "grad": (1e13, "fT/cm"),
 }
 
 
@@ -127,7 +128,7 @@ def plot_response(evoked: mne.Evoked, axes: Any = None, show: bool = True) -> Fi
     ----------
     evoked : mne.Evoked
         From ``response``, of a model or an evaluation. The channels of one type are
-        drawn: those with positions, or else those of the first channel's type.
+        drawn: those with positions, or else EEG, MEG or the first channel's type.
     axes : list of four Axes | None
         Where to draw the time course and the topographies.
     show : bool
@@ -138,7 +139,8 @@ def plot_response(evoked: mne.Evoked, axes: Any = None, show: bool = True) -> Fi
     matplotlib.figure.Figure
     """
     placed, types = placed_channels(evoked.info), evoked.get_channel_types()
-    picks = placed or [k for k, kind in enumerate(types) if kind == types[0]]
+    chosen = next(kind for kind in ("eeg", "mag", "grad", types[0]) if kind in types)
+    picks = placed or [k for k, kind in enumerate(types) if kind == chosen]
     kind, times = types[picks[0]], 1000 * evoked.times
     factor, unit = _UNITS.get(kind, (1, "signal"))
     data = factor * evoked.data[picks]

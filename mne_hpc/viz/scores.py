@@ -53,7 +53,7 @@ def plot_scores(
             ax.plot(steps, rows["value"], "o-", ms=4, label=name, **style)
             ax.vlines(steps, rows["low"], rows["high"], alpha=0.5, **style)
         ax.set(title=readout, xlabel="Step", xticks=own.index.unique("step"))
-    first.set_ylabel(f"{metric} ({scenes} scenes)")
+    first.set_ylabel(metric if scenes == "all" else f"{metric} ({scenes} scenes)")
     last = second if second.get_visible() else first
     last.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
     return finish(figure, show)
