@@ -8,7 +8,7 @@ import pandas as pd
 
 from ..data.splits import Groups, overlap
 from ..data.stretches import cut_stretches
-from ..data.windows import Windows
+from ..data.windows import Windows, windows_at
 from .tracking.blocks import viewing_times
 from .tracking.series import standardise
 
@@ -90,12 +90,13 @@ class Study:
     def trainable(self, train: np.ndarray, test: np.ndarray) -> np.ndarray:
         """Mark the valid windows of some epochs that are not close to the test's."""
         valid = self.windows.valid[train]
-        if not self.gap:
-            return valid
+        return valid & ~self._near(train, test) if self.gap else valid
+
+    def _near(self, train: np.ndarray, test: np.ndarray) -> np.ndarray:
         spans = np.add.outer(self.window_times[train].ravel(), [0, self.windows.window])
         margin = self.gap - 1e-6
         near = self.times[test, None] + [-margin, self.windows.duration + margin]
-        return valid & ~overlap(spans, near).reshape(valid.shape)
+        return overlap(spans, near).reshape(len(train), self.windows.shape[1])
 
     def training(self, train: np.ndarray, test: np.ndarray) -> Windows:
         """Give the windows to train on."""
@@ -106,8 +107,9 @@ class Study:
             windows.tail[~windows.valid[:, -1]] = np.nan
             if windows.features is not None and windows.fps:
                 # Models read features at lags, and pieces may overlap the test.
-                kept = windows.valid_at(windows.n_frames, windows.fps)
-                features = np.where(kept[..., None], windows.features, np.nan)
+                steps = windows_at(windows.n_frames, windows.fps, windows.window)
+                near = self._near(train, test)[:, steps.clip(max=windows.shape[1] - 1)]
+                features = np.where(near[..., None], np.nan, windows.features)
                 windows = replace(windows, features=features)
         return windows
 
