@@ -99,6 +99,9 @@ def test_an_edited_step_gets_splits_of_its_own(viewing, tmp_path):
         evaluate(pipe, *viewing, contributions=False, checkpoint_dir=tmp_path)
         return len(list(tmp_path.glob("split-*")))
 
-    assert count_files(lambda w: replace(w, data=-w.data)) == 2
-    assert count_files(lambda w: replace(w, data=-w.data)) == 2
-    assert count_files(lambda w: replace(w, data=abs(w.data))) == 4
+    sign = np.ones(1, np.float32)
+    assert count_files(lambda w: replace(w, data=sign * w.data)) == 2
+    assert count_files(lambda w: replace(w, data=sign * w.data)) == 2
+    assert count_files(lambda w: replace(w, data=sign * abs(w.data))) == 4
+    sign = -sign
+    assert count_files(lambda w: replace(w, data=sign * w.data)) == 6

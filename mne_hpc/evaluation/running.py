@@ -1,8 +1,10 @@
 """Run the splits, and keep the finished ones so that a killed run can go on."""
 
+import inspect
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from joblib import Parallel, delayed
 from sklearn.pipeline import Pipeline
 
@@ -32,6 +34,11 @@ def _unfold(value: Any) -> Any:
     """Lay a step's parameters bare. A pickle would know its functions by name only."""
     if hasattr(value, "get_params") and not isinstance(value, type):
         return [type(value), _unfold(value.get_params(deep=False))]
+    if inspect.isfunction(value):
+        outer = inspect.getclosurevars(value)
+        used = {**outer.globals, **outer.nonlocals}
+        plain = int | float | str | np.ndarray | np.generic
+        return [value, {k: v for k, v in used.items() if isinstance(v, plain)}]
     if isinstance(value, dict):
         return {key: _unfold(item) for key, item in value.items()}
     return list(map(_unfold, value)) if isinstance(value, list | tuple) else value
