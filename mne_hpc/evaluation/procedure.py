@@ -25,6 +25,7 @@ from .protocols import HELD_OUT, MAX_FOLDS, PROTOCOLS, Split, make_splits
 from .result import TABLES, Evaluation
 from .running import name_evaluation, run_jobs
 from .study import Study
+from .tracking.pictures import are_pictures
 from .tracking.procedure import track
 from .verdict import listed
 
@@ -123,6 +124,7 @@ def evaluate(
     target = "the people on screen"
     if windows.mask_bank is None:
         target = listed(windows.feature_names or ["the features"])
+    pictures = are_pictures(windows, groups)
     del windows
     jobs = [Job(pipeline, study, split, contributions, seed) for split in splits]
     outcomes = run_jobs(jobs, n_jobs, checkpoint_dir, str(name))
@@ -149,6 +151,7 @@ def evaluate(
         settings={
             "estimator": repr(estimator),
             "target": target,
+            "pictures": pictures,
             "confounds": [] if held is None else held.names,
             "confounds_failure": failure,
             **_describe_design(study, splits, protocol),

@@ -99,7 +99,9 @@ def _add_sources(page: _Page, result: Evaluation) -> None:
     count = 1 if result.metric == "brier" else _MOST_RESPONSES
     if responses := list(result.tracking.responses.values())[:count]:
         figures = [plot_response(evoked, show=False) for evoked in responses]
-        page.add("The response", *figures, texts.RESPONSE)
+        onset = " A picture counts as one sample, at its onset."
+        text = texts.RESPONSE + onset * result.settings["pictures"]
+        page.add("The response", *figures, text)
     if len(result.evidence):
         beyond = " The confounds are regressed out." * bool(
             result.settings["confounds"]

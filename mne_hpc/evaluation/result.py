@@ -149,7 +149,7 @@ class Evaluation:
         -------
         mne.Evoked
             From -0.1 to 0.6 s, in the signals' units: the response to a rise by one
-            unit that lasts one sample.
+            unit that lasts one sample, or for masks of pictures to one picture.
         """
         responses = self.tracking.responses
         known: dict[Any, mne.Evoked] = dict(enumerate(responses.values()))

@@ -104,6 +104,8 @@ def methods(result: Any) -> str:
         "all subjects, and corrected by the largest statistic over channel types and "
         f"kinds of response (level {result.alpha:g}).",
     ]
+    if settings["pictures"]:
+        sentences.append("Each picture entered the test as a pulse at its onset.")
     if settings["confounds"]:
         sentences.append(
             f"The test was repeated after regressing {listed(settings['confounds'])} "

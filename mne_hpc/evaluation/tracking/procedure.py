@@ -15,6 +15,7 @@ from ...progress import progress
 from .aspects import band_power, continuous, waveform
 from .blocks import Blocks
 from .flips import draw_signs, p_value
+from .pictures import are_pictures, at_onsets, with_onsets
 from .probes import power_probes, waveform_probes
 from .products import cross_products
 from .response import mean_responses, solve_response
@@ -87,11 +88,17 @@ def track(
     signs = draw_signs(len(blocks.apart), n_flips, seed)
     fps = min(target.fps, _TOP_RATE)
     rate = Clock(fps, windows.shape[-1] / windows.window, windows.window).rate
-    shown = with_changes(target)
+    pictures = are_pictures(windows, groups)
+    shown = at_onsets(target, windows) if pictures else with_changes(target)
     # For the waveform and for the power, which goes with a response's square.
     given: dict[str, list[Series | None]] = {"plain": [None, None]}
     if confounds is not None:
-        given["beyond"] = [with_changes(confounds, both) for both in (False, True)]
+        given["beyond"] = [
+            with_onsets(confounds, windows, both)
+            if pictures
+            else with_changes(confounds, both)
+            for both in (False, True)
+        ]
     tallies = {test: Tally(blocks.apart, signs) for test in given}
     n_bins = dict.fromkeys(given, 0)
     subjects, kernels, lags = {}, [], np.empty(0)
