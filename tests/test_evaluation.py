@@ -253,19 +253,20 @@ def test_each_picture_is_an_event(confounded):
     shown = (rng.random(240) < 0.2).cumsum().reshape(30, 8) % 2  # mostly repeats
     other = shown ^ (rng.random(shown.shape) < 0.15)
     wave = np.exp(-((times - 0.2) ** 2) / 2 / 0.03**2)
-    data = rng.normal(size=(30, 2, 256))
-    data[:, 0] += np.kron(1 + 2 * (other if confounded else shown), wave)
+    data = 0.2 * rng.normal(size=(30, 2, 256))
+    data += np.kron(1 + 2 * (other if confounded else shown), wave)[:, None]
     pictures = [[f"picture {k}" for k in row] for row in shown]
     epochs = mne.EpochsArray(
         1e-6 * data,
         mne.create_info(2, 64, "eeg"),
         metadata=pd.DataFrame({"stimulus": pictures}),
     )
-    masks = shown[..., None, None] * np.ones((4, 4))
+    masks = shown[..., None, None] * np.eye(4)
     result = run(RidgeDecoder(), epochs, masks, cv=2, confounds=other[..., None])
     assert result.p_value < 0.01
     assert (result.beyond_p_value > 0.05) == confounded
     if not confounded:
         _, latency, height = result.response().get_peak(return_amplitude=True)
         assert latency == pytest.approx(0.2, abs=0.02)
-        assert height == pytest.approx(2e-6, rel=0.4)
+        assert 0.6 < height * np.eye(4).mean() / 2e-6 < 1.1  # the ridge shrinks it
+        assert list(result.tracking.responses) == ["cover"]

@@ -37,9 +37,13 @@ def describe_masks(windows: Windows) -> Series:
     patterns = axes - axes.mean((1, 2), keepdims=True)
     cover = windows.mask_bank.mean((1, 2))
     layout = np.tensordot(windows.mask_bank, patterns, ((1, 2), (1, 2)))
+    # A figure that is there or not has a layout that only repeats its cover.
+    known = np.column_stack([np.ones(len(cover)), cover])
+    rest = layout - known @ np.linalg.lstsq(known, layout)[0]
+    layout = layout[:, rest.std(0) > 1e-4 * view.size]
     values = np.column_stack([cover, layout])[windows.mask_index].astype(float)
     values[windows.marked] = np.nan  # perhaps after the video's end
-    names = ["cover", *(f"layout {k + 1}" for k in range(len(axes)))]
+    names = ["cover", *(f"layout {k + 1}" for k in range(layout.shape[1]))]
     return Series(values, 1 / windows.window, names)
 
 
