@@ -95,12 +95,13 @@ def backward_ridge(split: Split) -> SimpleNamespace:
     return SimpleNamespace(predict=predict)
 
 
-def rcca(split: Split) -> SimpleNamespace:
+def rcca(split: Split, codes: np.ndarray | None = None) -> SimpleNamespace:
     """Fit each person's reconvolution CCA, with PyntBCI."""
     from pyntbci.classifiers import rCCA
     from scipy.stats import zscore
 
-    train, codes = split[0], all_codes(split)[..., 0].repeat(4, 1)
+    codes = all_codes(split) if codes is None else codes
+    train, codes = split[0], codes[..., 0].repeat(4, 1)
     models = [
         rCCA(codes, 240, event="refe", encoding_length=0.3).fit(
             train[rows].get_data(), train[rows].metadata["stimulus"].to_numpy()

@@ -13,7 +13,10 @@ from mne_hpc import (
     datasets,
     evaluate,
 )
+from mne_hpc.data.reading import read_training_data
+from mne_hpc.data.splits import find_groups
 from mne_hpc.evaluation.intervals import interval
+from mne_hpc.evaluation.tracking.procedure import track
 
 CONTROLS = {
     "copy the cue",
@@ -270,3 +273,41 @@ def test_each_picture_is_an_event(confounded):
         assert latency == pytest.approx(0.2, abs=0.02)
         assert 0.6 < height * np.eye(4).mean() / 2e-6 < 1.1  # the ridge shrinks it
         assert list(result.tracking.responses) == ["cover"]
+
+
+def test_calibration_is_granted_from_training_stimuli_only():
+    epochs, masks = simulate(8, 2, {"eog": 2})
+    data = epochs.pick("eog").get_data()
+    data[8:] *= -1  # the second subject's electrodes are swapped
+    epochs = mne.EpochsArray(data, epochs.info, metadata=epochs.metadata)
+    options = dict(protocol="across", cv=2)
+    cold = run(RidgeDecoder(), epochs, masks, **options)
+    warm = run(RidgeDecoder(), epochs, masks, calibration=40, **options)
+    assert (
+        cold.subjects["correlation"].max()
+        < 0
+        < 0.3
+        < warm.subjects["correlation"].min()
+    )
+    assert "unseen subjects with 40 s of calibration" in str(warm)
+    for split, model in zip(warm.splits, warm.models, strict=True):
+        assert model[-1].linear_.subjects[-1].n_windows == 40
+        model[-1].score(epochs[split.test], masks[split.test])  # refuses seen stimuli
+    with pytest.raises(ValueError, match="subject 1 has only 64 s"):
+        run(RidgeDecoder(), epochs, masks, calibration=100, **options)
+
+
+def test_a_level_that_lasts_is_found_in_the_eog_and_drift_is_not():
+    def p_value(seed, size):
+        rng = np.random.default_rng(seed)
+        y = rng.normal(size=(16, 1, 1)).repeat(8, 1)
+        walk = rng.normal(size=16 * 128).cumsum().reshape(16, 1, 128) / 20
+        data = size * y[:, :1] + walk + 0.1 * rng.normal(size=walk.shape)
+        metadata = pd.DataFrame({"stimulus": [f"{k}.mp4" for k in range(16)]})
+        info = mne.create_info(1, 16, "eog")
+        windows = read_training_data(mne.EpochsArray(data, info, metadata=metadata), y)
+        groups = find_groups(windows.identities)
+        return track(windows, groups, None, 199, seed, False).p_value("plain")
+
+    assert np.median([p_value(seed, 2) for seed in range(5)]) <= 0.02
+    assert np.mean([p_value(seed, 0) <= 0.05 for seed in range(100)]) <= 0.1

@@ -187,7 +187,7 @@ def _seconds(metadata: pd.DataFrame, column: str, stimuli: np.ndarray) -> np.nda
     seconds = pd.to_numeric(given, errors="coerce").to_numpy(float, na_value=np.nan)
     for row in np.flatnonzero(~np.isfinite(seconds) & stimuli.astype(bool)):
         raise ValueError(
-            f"The {column} of epoch {row} is {given.iloc[row]!r}, not a number of "
+            f"The {column} of epoch {row} is {given.tolist()[row]!r}, not a number of "
             "seconds."
         )
     return seconds

@@ -1,10 +1,9 @@
 """What each channel type and each channel brings: alone, and beside the others."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from ..data.windows import Windows
@@ -18,7 +17,7 @@ _DECODING = 0.5  # seconds of signal after a frame
 
 
 def by_type(
-    pipeline: Pipeline,
+    fit: Callable[[Windows], Pipeline],
     scorer: Scorer,
     sets: tuple[Windows, Windows, Windows],
     errors: dict[str, np.ndarray],
@@ -27,7 +26,8 @@ def by_type(
 
     Parameters
     ----------
-    pipeline : Pipeline
+    fit : callable
+        Makes a fitted model of training windows.
     scorer : Scorer
     sets : tuple of Windows
         Training, test, and test with mismatched signals.
@@ -45,7 +45,7 @@ def by_type(
     def refit(chosen: np.ndarray) -> tuple[np.ndarray, ...]:
         if (key := tuple(np.flatnonzero(chosen & varies))) not in found:
             picks = list(map(int, key))
-            model = clone(pipeline).fit(train.pick(picks))
+            model = fit(train.pick(picks))
             right, wrong = (
                 scorer.errors(read_out(model, "predict", windows.pick(picks)))
                 for windows in (test, mismatched)

@@ -8,10 +8,11 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
+from ..data.windows import Windows
 from ..models.devices import one_thread
 from . import agreement, attribution, controls
 from .protocols import Split
-from .readouts import READOUTS, read_out
+from .readouts import READOUTS, preprocess, read_out
 from .scoring import Scorer
 from .study import Study
 
@@ -31,6 +32,7 @@ class Job:
     study: Study
     split: Split
     contributions: bool
+    calibration: float
     seed: int
 
     def __call__(self) -> Outcome:
@@ -38,10 +40,19 @@ class Job:
         with one_thread(), mne.use_log_level("warning"):
             return self._run()
 
+    def _fit(self, train: Windows) -> Pipeline:
+        """Fit, and calibrate to the test subjects if that is granted."""
+        model = clone(self.pipeline).fit(train)
+        if self.calibration:
+            granted = self.study.granted(self.split.test, self.calibration)
+            picks = [*map(granted.info.ch_names.index, train.info.ch_names)]
+            model[-1].calibrate(preprocess(model, granted.pick(picks)))
+        return model
+
     def _run(self) -> Outcome:
         study, (_, train_rows, rows) = self.study, self.split
         train, test = study.training(train_rows, rows), study.windows[rows]
-        scorer, model = Scorer(study, rows, test), clone(self.pipeline).fit(train)
+        scorer, model = Scorer(study, rows, test), self._fit(train)
         mismatched = controls.mismatch(study, train_rows, rows)
         cases = {
             "model": (model, test),
@@ -81,7 +92,7 @@ class Job:
         if self.contributions:
             sets = train, test, mismatched
             parts = [
-                *attribution.by_type(self.pipeline, scorer, sets, errors),
+                *attribution.by_type(self._fit, scorer, sets, errors),
                 *attribution.by_channel(
                     scorer, train, test, study.n_steps, last.use_cue
                 ),

@@ -41,6 +41,7 @@ def evaluate(
     *,
     confounds: Any = None,
     protocol: Literal["pooled", "within", "across"] = "pooled",
+    calibration: float = 0.0,
     cv: Any = None,
     contributions: bool = True,
     n_permutations: int = 9999,
@@ -73,6 +74,10 @@ def evaluate(
     protocol : "pooled" | "within" | "across"
         One model for all subjects, one for each, or models tested on subjects that
         they never met (in up to four groups). The test videos are always unseen.
+    calibration : float
+        With ``protocol="across"``, the seconds of each test subject's recordings on
+        which the model is calibrated: their first valid ones that show no test
+        stimulus.
     cv : int | splitter | None
         Folds over the stimuli. Default: from 2 to 5, with six videos or more in each
         where possible, and 3 for the stretches of a single film. A splitter that puts
@@ -102,6 +107,8 @@ def evaluate(
             "alpha must be between 0 and 1, and n_permutations from 1 to "
             f"{_MOST_PERMUTATIONS:,}."
         )
+    if not 0 <= calibration < np.inf or (calibration and protocol != "across"):
+        raise ValueError("calibration is a number of seconds, for protocol='across'.")
     pipeline, windows, cache_dir = _prepare(estimator, X, join_targets(X, y))
     windows, held, failure = find_confounds(
         windows, join_targets(X, confounds), cache_dir
@@ -112,12 +119,16 @@ def evaluate(
     # Positions of epochs, given as cv, would not fit stretches.
     cut = cv is None or np.isscalar(cv) or hasattr(cv, "split")
     study = Study.of(windows, groups, model.n_steps, cut)
-    name = checkpoint_dir and name_evaluation(pipeline, study, contributions)
+    name = checkpoint_dir and name_evaluation(
+        pipeline, study, contributions, float(calibration)
+    )
     source = int(str(name)[:7], 16) if name and random_state is None else random_state
     seed = int(check_random_state(source).randint(2**31 - 1))
     if model.get_params().get("random_state", 0) is None:
         model.set_params(random_state=seed)
     splits = make_splits(study, protocol, cv, seed)
+    for split in splits if calibration else []:
+        study.granted(split.test, calibration)  # fails before any fit
 
     tracking = track(windows, groups, held, int(n_permutations), seed)
     left_out, related = count_left_out(windows), relate(windows, held)
@@ -126,7 +137,10 @@ def evaluate(
         target = listed(windows.feature_names or ["the features"])
     pictures = are_pictures(windows, groups)
     del windows
-    jobs = [Job(pipeline, study, split, contributions, seed) for split in splits]
+    jobs = [
+        Job(pipeline, study, split, contributions, calibration, seed)
+        for split in splits
+    ]
     outcomes = run_jobs(jobs, n_jobs, checkpoint_dir, str(name))
 
     def gather(part: str) -> pd.DataFrame:
@@ -154,7 +168,7 @@ def evaluate(
             "pictures": pictures,
             "confounds": [] if held is None else held.names,
             "confounds_failure": failure,
-            **_describe_design(study, splits, protocol),
+            **_describe_design(study, splits, protocol, calibration),
             "use_cue": bool(model.use_cue),
             "use_signals": bool(model.use_signals),
             "n_permutations": int(n_permutations),
@@ -166,11 +180,13 @@ def evaluate(
 
 
 def _describe_design(
-    study: Study, splits: list[Split], protocol: str
+    study: Study, splits: list[Split], protocol: str, calibration: float
 ) -> dict[str, Any]:
     windows, unit = study.windows, study.groups.unit
+    granted = f" with {calibration:g} s of calibration" if calibration else ""
     return {
-        "protocol": f"{PROTOCOLS[protocol]}, tested on {HELD_OUT[unit]}",
+        "protocol": f"{PROTOCOLS[protocol]}{granted}, tested on {HELD_OUT[unit]}",
+        "calibration": float(calibration),
         "unit": unit,
         "n_units": int(study.groups.labels.max()) + 1,
         "n_subjects": len(set(windows.identities.subjects)),

@@ -8,7 +8,6 @@ import numpy as np
 from joblib import Parallel, delayed
 from sklearn.pipeline import Pipeline
 
-from .. import __version__
 from ..estimator.identity import name_fit
 from ..hashing import digest
 from ..progress import progress
@@ -17,15 +16,16 @@ from .storage import load_outcome, save_outcome
 from .study import Study
 
 
-def name_evaluation(pipeline: Pipeline, study: Study, contributions: bool) -> str:
+def name_evaluation(
+    pipeline: Pipeline, study: Study, contributions: bool, calibration: float
+) -> str:
     """Hash all that a split's outcome depends on, but its epochs and the seed."""
     model, windows = pipeline[-1], study.windows
     params = getattr(model, "changed_params", model.get_params)() | {
         "steps": [_unfold(step) for _, step in pipeline.steps[:-1]],
         "model": type(model),
         "contributions": bool(contributions),
-        "layout": [study.gap, list(windows.info["bads"])],
-        "version": __version__,
+        "layout": [study.gap, calibration, list(windows.info["bads"])],
     }
     return name_fit(params, windows, study.groups.labels, study.times)
 

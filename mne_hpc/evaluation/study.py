@@ -113,6 +113,29 @@ class Study:
                 windows = replace(windows, features=features)
         return windows
 
+    def granted(self, test: np.ndarray, seconds: float) -> Windows:
+        """Give the test subjects' first so many valid seconds of other stimuli."""
+        subjects, labels = self.windows.identities.subjects, self.groups.labels
+        rows = np.flatnonzero(
+            np.isin(subjects, subjects[test]) & ~np.isin(labels, labels[test])
+        )
+        windows = self.training(rows, test)
+        valid = windows.valid.copy()
+        for subject in np.unique(subjects[test]):
+            own = subjects[rows] == subject
+            time = valid[own].cumsum().reshape(-1, valid.shape[1]) * windows.window
+            if (most := time.max(initial=0)) < seconds - windows.window:
+                raise ValueError(
+                    f"calibration asks for {seconds:g} s, but subject {subject} has "
+                    f"only {most:g} s of valid signals outside a fold's test."
+                )
+            valid[own] &= time <= seconds + 1e-6
+        windows = replace(
+            windows, valid=valid, data=windows.data * valid[..., None, None]
+        )
+        windows.tail[:] = np.nan
+        return windows[valid.any(1)]
+
 
 def _divide_film(windows: Windows, n_steps: int, cut: bool) -> tuple[Windows, Groups]:
     """Label stretches by their time in the film, alike for all viewers."""

@@ -10,14 +10,14 @@ from ...linear.clock import rebin
 from ...linear.regression import inverse_root
 
 BANDS = {"delta": 0, "theta": 4, "alpha": 8, "beta": 14, "gamma": 30}  # from, in Hz
-POWER_RATE = 8.0
+POWER_RATE, _LEVEL_RATE = 8.0, 2.0
 _TOP = 90.0  # Hz
 _MEMORY = 0.25  # seconds that the autoregression reads
 _SHRINKAGE = 0.005
 
 
 class Aspect(NamedTuple):
-    """Signals that are about white in time.
+    """Signals in bins, most kinds about white in time.
 
     Attributes
     ----------
@@ -49,6 +49,11 @@ def continuous(windows: Windows) -> tuple[np.ndarray, np.ndarray]:
 def waveform(x: np.ndarray, windows: Windows, rate: float) -> Aspect:
     """Average continuous signals over bins, and whiten them."""
     return _whiten(_bin(x, windows, rate), rate)
+
+
+def levels(x: np.ndarray, windows: Windows) -> Aspect:
+    """Average continuous signals over half seconds, and leave their slow parts in."""
+    return Aspect(_bin(x, windows, _LEVEL_RATE), _LEVEL_RATE, np.ones(1))
 
 
 def band_power(x: np.ndarray, windows: Windows) -> tuple[Aspect, list[str]]:

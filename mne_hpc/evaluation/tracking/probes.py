@@ -75,6 +75,18 @@ def waveform_probes(
             yield ("band", f"{name} waveform", kind), band.mix(whitener)
 
 
+def level_probes(
+    products: Products, kind: str, names: list[str], detailed: bool
+) -> Probes:
+    """Yield probes of one type's lasting levels, by family, name and member."""
+    usual = _weigh(products, np.ones((1, len(products.lags))))
+    usual = usual.part(slice(usual.values.shape[1] // 2))
+    yield ("type", kind, "lasting"), usual.mix(spatial_whitener(products.noise))
+    scaled = usual.mix(np.diag(1 / _sizes(products.noise)))
+    for index, name in enumerate(names if detailed else []):
+        yield ("channel", name, "lasting"), scaled.part(_ALL, _ALL, [index])
+
+
 def power_probes(
     products: Products, kind: str, names: list[str], bands: list[str], detailed: bool
 ) -> Probes:

@@ -8,15 +8,16 @@ import mne
 import numpy as np
 import pandas as pd
 
+from ...data.channels import is_brain
 from ...data.splits import Groups
 from ...data.windows import Windows
 from ...linear.clock import Clock
 from ...progress import progress
-from .aspects import band_power, continuous, waveform
+from .aspects import band_power, continuous, levels, waveform
 from .blocks import Blocks
 from .flips import draw_signs, p_value
 from .pictures import are_pictures, at_onsets, with_onsets
-from .probes import power_probes, waveform_probes
+from .probes import level_probes, power_probes, waveform_probes
 from .products import cross_products
 from .response import mean_responses, solve_response
 from .series import Series, describe_target, principal, with_changes
@@ -117,6 +118,11 @@ def track(
                 if bands:
                     more = cross_products(power, y, slow, laid, part.window)
                     probes += power_probes(more, kind, names, bands, detailed)
+                # The eyes rest where they look. In the brain's signals, or between the
+                # stretches of one film, what lasts would be drift.
+                if not (blocks.stretches or pictures or is_brain(part.info).any()):
+                    more = cross_products(levels(x, part), y, fast, laid, part.window)
+                    probes += level_probes(more, kind, names, detailed)
                 for key, probe in probes:
                     tallies[test].add(key, probe)
                     if key[0] == "type":
