@@ -21,7 +21,7 @@ from .decoder import LiveDecoder
 from .loop import Moment
 
 _SIZE, _DPI = (9.6, 5.4), 100
-_COURSE_SECONDS, _COURSE_FRAMES, _HISTORY = 10.0, 180, 300
+_COURSE_SECONDS, _COURSE_FRAMES, _HISTORY = 10.0, 100, 300
 _PANELS = [
     ["screen"] * 2 + ["decoded"] * 2 + ["forecast"] * 2,
     ["error"] * 3 + ["score"] * 3,
@@ -70,7 +70,7 @@ class LiveView:
         if not self.on_screen:
             FigureCanvasAgg(self.figure)
         spacing = dict(
-            left=0.06, right=0.98, top=0.93, bottom=0.09, wspace=0.6, hspace=0.35
+            left=0.06, right=0.98, top=0.93, bottom=0.09, wspace=0.6, hspace=0.5
         )
         self.axes: Any = self.figure.subplot_mosaic(_PANELS, gridspec_kw=spacing)  # type: ignore[arg-type]
         self._history: deque[tuple[float, ...]] = deque(maxlen=_HISTORY)
