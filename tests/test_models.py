@@ -9,6 +9,7 @@ from torch.distributions import Normal, kl_divergence
 from mne_hpc.models import Gaussian, HybridPredictiveNet, Objective, PredNet
 from mne_hpc.models.encoders import BandPower
 from mne_hpc.models.gaussian import fuse
+from mne_hpc.models.resizing import Resize
 from mne_hpc.models.scaling import SignalScaler
 
 
@@ -179,3 +180,12 @@ def test_scaler_is_robust_and_fills_bad_channels():
         return scaler.whitening(good, subject) @ scaled[:, 0]
 
     assert (whiten([True] * 4) - whiten([True, True, False, True])).abs().max() < 0.5
+
+
+@pytest.mark.parametrize(("n_in", "n_out"), [(300, 32), (7, 2), (16, 100)])
+def test_resizing_equals_pytorchs(n_in, n_out):
+    x = torch.randn(2, 3, n_in, generator=torch.Generator().manual_seed(0))
+    pooled = torch.nn.functional.adaptive_avg_pool1d(x, n_out)
+    stretched = torch.nn.functional.interpolate(x, n_out, mode="linear")
+    torch.testing.assert_close(Resize(n_in, n_out, "area")(x), pooled)
+    torch.testing.assert_close(Resize(n_in, n_out, "linear")(x), stretched)

@@ -1,6 +1,5 @@
 """What each command does, in calls of the public API."""
 
-import signal
 from argparse import Namespace
 from contextlib import ExitStack
 from pathlib import Path
@@ -113,8 +112,6 @@ def _live(options: Namespace) -> None:
         raise ValueError(
             "Give a model with a recording or a stream, or --replay alone."
         )
-    # So that a kill, like Ctrl-C, finishes the video and the adapted model.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with ExitStack() as stack:
         source: Any
         if simulated:

@@ -1,6 +1,7 @@
 """Read the command line, and turn the outcome into an exit code."""
 
 import argparse
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +17,8 @@ _EXIT_CODES = (
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and give its exit code."""
     options = make_parser().parse_args(arguments)
+    if arguments is None:  # so that a kill, like Ctrl-C, lets files be finished
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         from . import actions  # loads PyTorch, which --help does not need
 

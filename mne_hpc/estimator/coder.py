@@ -109,7 +109,8 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
     callbacks : list | None
         skorch callbacks. An ``LRScheduler`` or ``EarlyStopping`` replaces the default.
     device : str
-        A PyTorch device, or ``"auto"`` for CUDA where there is one.
+        A PyTorch device, or ``"auto"`` for CUDA where it works. Changing it moves a
+        fitted model.
     resident : bool
         Whether to keep the training data on the device, if they fit.
     mixed_precision : bool
@@ -823,6 +824,10 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
         super().set_params(**params)
         if own and self._has_weights():
             self.initialize_optimizer()
+        if "device" in params and self._has_weights():
+            self.module_.to(self.device)
+            # Loading puts the optimiser's moments where the weights are.
+            self.optimizer_.load_state_dict(self.optimizer_.state_dict())
         return self
 
     def _check_settings(self) -> None:
@@ -928,7 +933,10 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
         device = torch.device(self.device)
         inputs = {n: send(x[n], device) for n in x if n not in ("valid", "ticks")}
         with torch.autocast(device.type, torch.bfloat16, self.mixed_precision):
-            return Rollout(*(part.float() for part in self.module_(**inputs)))
+            rollout = self.module_(**inputs)
+        # A CUDA graph's next run overwrites its outputs, which callbacks may keep.
+        copy = bool(self.compile)
+        return Rollout(*(part.to(torch.float32, copy=copy) for part in rollout))
 
     def evaluation_step(self, batch: Any, training: bool = False) -> tuple[Tensor, ...]:
         """Run the network without learning. skorch needs a plain tuple."""

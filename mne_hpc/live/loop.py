@@ -79,6 +79,7 @@ def follow(
             f"pixel {row} {column}" for row, column in np.ndindex(*spec.mask_shape)
         ]
     published = None if outlet is None else Outlet(outlet, channels, decoder.rate)
+    decoder.flush()  # what it holds has no place on this clock
     return _run(source, _Follower(decoder, showings, stop), published)
 
 
@@ -175,9 +176,12 @@ class _Follower:
         self.n_frames, y = self.n_frames + len(frames), None
         if self.showing is not None:
             values = self.showing.values
-            places = np.round(frames + (self.origin - self.onset) * rate).astype(int)
+            exact = frames + (self.origin - self.onset) * rate
+            places = np.round(exact).astype(int)
             y = values[places.clip(0, len(values) - 1)].astype(float)
             y[(places < 0) | (places >= len(values))] = np.nan
+            if y.ndim == 3:  # after a long gap, windows may start between two masks
+                y[abs(exact - places) > 0.25] = np.nan
         self.decoder.push(samples, y)
         return self._collect()
 

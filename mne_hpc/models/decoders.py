@@ -4,9 +4,9 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from .encoders import N_BINS
+from .resizing import Resize
 
 
 class SignalDecoder(nn.Module):
@@ -25,7 +25,7 @@ class SignalDecoder(nn.Module):
     ) -> None:
         super().__init__()
         width, length = 16, N_BINS // 2
-        self.n_times = n_times
+        self.stretch = Resize(N_BINS, n_times, "linear")
         self.layers = nn.Sequential(
             nn.Flatten(),
             nn.Linear(math.prod(latent_shape), width * length),
@@ -36,10 +36,7 @@ class SignalDecoder(nn.Module):
 
     def forward(self, latents: Tensor) -> Tensor:
         """Map (batch, n_steps, *latent_shape) to (batch, n_steps, n_chans, n_times)."""
-        x = self.layers(latents.flatten(0, 1))
-        # Interpolation as a matrix product has a much cheaper gradient.
-        basis = torch.eye(N_BINS, device=x.device)[None]
-        x = x @ F.interpolate(basis, self.n_times, mode="linear")[0]
+        x = self.stretch(self.layers(latents.flatten(0, 1)))
         return x.unflatten(0, latents.shape[:2])
 
 
@@ -59,6 +56,10 @@ class MaskDecoder(nn.Module):
     ) -> None:
         super().__init__()
         self.bias = nn.Parameter(torch.zeros(mask_shape))
+        self.to_height, self.to_width = (
+            Resize(4 * cells, side, "linear")
+            for cells, side in zip(latent_shape[1:], mask_shape, strict=True)
+        )
         self.layers = nn.Sequential(
             nn.Conv2d(latent_shape[0], 32, 3, padding=1),
             nn.GELU(),
@@ -72,4 +73,4 @@ class MaskDecoder(nn.Module):
     def forward(self, latents: Tensor) -> Tensor:
         """Map (batch, n_steps, *latent_shape) to (batch, n_steps, height, width)."""
         x = self.layers(latents.flatten(0, 1))[:, 0].unflatten(0, latents.shape[:2])
-        return 3 * F.interpolate(x, self.bias.shape, mode="bilinear") + self.bias
+        return 3 * self.to_width(self.to_height(x.mT).mT) + self.bias

@@ -1,8 +1,10 @@
 """Where a network runs, and PyTorch's process-wide state while it does."""
 
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import psutil
 import torch
@@ -13,10 +15,22 @@ _LOCK = threading.RLock()
 
 
 def resolve_device(device: str | torch.device) -> str:
-    """Turn ``"auto"`` into CUDA if there is one, or else into the CPU."""
+    """Turn ``"auto"`` into CUDA if it works, or else into the CPU."""
     if device == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
+        return "cuda" if torch.cuda.is_available() and can_run("cuda") else "cpu"
     return str(device)
+
+
+@cache
+def can_run(device: str) -> bool:
+    """Try a device, since PyTorch lists GPUs for which it has no kernels."""
+    try:
+        return (2 * torch.ones(1, device=device)).item() == 2
+    except (RuntimeError, AssertionError) as error:
+        warnings.warn(
+            f"PyTorch cannot use {device}, so the CPU is used: {error}", stacklevel=2
+        )
+        return False
 
 
 @contextmanager
@@ -25,7 +39,12 @@ def seeded(seed: int, device: str) -> Iterator[None]:
     gpus = [torch.device(device)] if device.startswith("cuda") else []
     with _LOCK, torch.random.fork_rng(gpus), torch.enable_grad():
         reseed(seed, device)
-        yield
+        cudnn = torch.backends.cudnn
+        before, cudnn.deterministic = cudnn.deterministic, True
+        try:
+            yield
+        finally:
+            cudnn.deterministic = before
 
 
 def reseed(seed: int, device: str) -> None:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .gaussian import Gaussian
+from .resizing import Resize
 
 CELL = 8  # mask pixels along one side of a latent cell
 N_BINS = 32  # samples kept of a window's waveform
@@ -56,6 +57,7 @@ class BandPower(nn.Module):
         self.log_widths = nn.Parameter(torch.zeros(n_sources, 1))
         # A window's start still answers the frame before; training can fade it out.
         self.taper = nn.Parameter(torch.zeros(1, 1, 16))
+        self.stretch = Resize(16, n_times, "linear")
 
     def response(self) -> Tensor:
         """Give the filters' squared gains, (n_sources, n_frequencies)."""
@@ -64,7 +66,7 @@ class BandPower(nn.Module):
 
     def forward(self, sources: Tensor) -> Tensor:
         """Map (batch, n_sources, n_times) to log power, (batch, n_sources)."""
-        taper = F.interpolate(self.taper, sources.shape[-1], mode="linear")
+        taper = self.stretch(self.taper)
         # By Parseval's theorem this is the power after a circular convolution.
         spectrum = torch.fft.rfft(sources * (4 * taper).sigmoid(), norm="ortho")
         squares = torch.view_as_real(spectrum).flatten(2).square()
@@ -90,7 +92,11 @@ class Waveform(nn.Module):
 
     def __init__(self, n_times: int, n_features: int, drop_prob: float) -> None:
         super().__init__()
-        width, self.n_bins, self.noise = 12, min(N_BINS, n_times), _NOISE * drop_prob
+        width, n_bins, self.noise = 12, min(N_BINS, n_times), _NOISE * drop_prob
+        self.to_bins, self.to_halves = (
+            Resize(n_times, n_bins, "area"),
+            Resize(n_bins, 2, "area"),
+        )
         self.filters = nn.Sequential(
             nn.Conv1d(_N_WAVES, width, 9, padding=4, bias=False), nn.BatchNorm1d(width)
         )
@@ -99,7 +105,7 @@ class Waveform(nn.Module):
             nn.AvgPool1d(2, ceil_mode=True),
             nn.Flatten(),
             nn.Dropout(drop_prob),
-            nn.Linear(width * math.ceil(self.n_bins / 2), n_features),
+            nn.Linear(width * math.ceil(n_bins / 2), n_features),
         )
         self.energy = nn.Sequential(
             nn.BatchNorm1d(width),
@@ -110,13 +116,13 @@ class Waveform(nn.Module):
 
     def forward(self, sources: Tensor) -> Tensor:
         """Map (batch, n_sources, n_times) to (batch, n_features)."""
-        x = F.adaptive_avg_pool1d(sources, self.n_bins)
+        x = self.to_bins(sources)
         # A noisy window is weaker evidence, in proportion to its variance.
         x = x / (1 + x.square().mean(-1, keepdim=True))
         if self.training:
             x = x + self.noise * torch.randn_like(x)
         x = self.filters(x)
-        power = F.adaptive_avg_pool1d(x.square(), 2)
+        power = self.to_halves(x.square())
         x = 1.5 * x * (1 + power.mean(-1, keepdim=True)).rsqrt()
         return self.shape(x) + self.energy((power + 0.3).log())
 

@@ -1,11 +1,11 @@
 """The multi-view VAE with a PredNet over its latents."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-from braindecode.models import EEGModuleMixin
 from torch import Tensor, nn
 
 from .companions import Companions
@@ -18,6 +18,12 @@ from .gaussian import Gaussian, fuse
 from .prednet import PredNet
 from .product import Product
 from .scaling import SignalScaler
+
+with (
+    warnings.catch_warnings()
+):  # about Braindecode's use of MNE, which no user can change
+    warnings.filterwarnings("ignore", category=FutureWarning)
+    from braindecode.models import EEGModuleMixin
 
 _MAX_CELLS = 8  # along the longer side of the latent map
 

@@ -58,9 +58,10 @@ class SignalScaler(nn.Module):
         # No window weighs more than a typical one, so blinks do not set the axes.
         power = x.square().mean((1, 2), keepdim=True)
         x = x / power.clamp(min=1).sqrt()
-        covariance = (x @ x.mT).double().sum(0) / (len(x) * x.shape[-1])
+        covariance = (x @ x.mT).cpu().double().sum(0) / (len(x) * x.shape[-1])
         values, vectors = torch.linalg.eigh(covariance)
-        self.whitener[subject] = vectors * (values + _SHRINKAGE).rsqrt() @ vectors.T
+        whitener = vectors * (values + _SHRINKAGE).rsqrt() @ vectors.T
+        self.whitener[subject] = whitener.float()  # Apple's GPUs have no float64
 
     def forward(
         self,

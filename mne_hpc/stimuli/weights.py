@@ -6,6 +6,9 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
 VGG16 = "timm/vgg16.tv_in1k"
 PERSON_HEAD = Path(__file__).with_name("person_head.safetensors")
+_REVISIONS = {
+    VGG16: "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f"
+}  # the head was trained on it
 _HUB_FILE = "model.safetensors"
 
 
@@ -27,7 +30,8 @@ def find_backbone(weights: str | Path) -> Path:
         return file
     if isinstance(weights, Path) or file.suffix in (".safetensors", ".pth", ".pt"):
         raise FileNotFoundError(f"There is no file of VGG-16 weights at {file}.")
-    cached = try_to_load_from_cache(weights, _HUB_FILE)
-    return Path(
-        cached if isinstance(cached, str) else hf_hub_download(weights, _HUB_FILE)
-    )
+    revision = _REVISIONS.get(weights)
+    cached = try_to_load_from_cache(weights, _HUB_FILE, revision=revision)
+    if isinstance(cached, str):
+        return Path(cached)
+    return Path(hf_hub_download(weights, _HUB_FILE, revision=revision))
