@@ -44,6 +44,7 @@ for protocol in ("within", "pooled"):
         epochs,
         protocol=protocol,
         contributions=protocol == "pooled",
+        checkpoint_dir=args.output / "splits",
         n_jobs=args.jobs,
         random_state=0,
     )

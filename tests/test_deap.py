@@ -400,6 +400,4 @@ def test_the_papers_experiment_runs(original, videos, tmp_path, monkeypatch, swi
         runpy.run_path(Path(__file__).parents[1] / "examples" / "deap_experiment.py")
     for protocol in ("within", "pooled"):
         assert set(pd.read_csv(tmp_path / f"{protocol}.csv")["subject"]) == {1, 24}
-        assert (
-            "significance is impossible" in (tmp_path / f"{protocol}.html").read_text()
-        )
+        assert "are not shown to help" in (tmp_path / f"{protocol}.html").read_text()

@@ -72,10 +72,12 @@ def test_download_once(site, tmp_path, monkeypatch, capsys):
 
 
 def test_an_archive_of_the_users_is_not_replaced(site, tmp_path):
-    (tmp_path / "data_original.zip").write_text("the first half")
+    archive = tmp_path / "mine" / "data_original.zip"
+    archive.parent.mkdir()
+    archive.write_text("the first half")
     with pytest.raises(FileExistsError, match="Move it away"):
-        deap.data_path(tmp_path, url=site.url, **LOGIN)
-    assert (tmp_path / "data_original.zip").read_text() == "the first half"
+        deap.data_path(archive.parent, url=site.url, **LOGIN)
+    assert archive.read_text() == "the first half"
 
 
 @pytest.mark.parametrize(

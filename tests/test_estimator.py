@@ -165,7 +165,7 @@ def test_bad_and_flat_channels_and_invalid_windows_count_for_nothing(viewing):
         data[:, 0] = np.nan if junk else data[:, 0]
         data[:, 1] = junk * 1e-3
         data[3, 2, 7 * 64 + 5] = 1 + junk
-        truth[3, 7] = junk
+        truth[3, 7] = 0.2 + 0.8 * junk
         spoilt = with_data(epochs, data)
         spoilt.info["bads"] = spoilt.ch_names[:1]
         windows = WindowEpocher(reject=dict(eeg=0.1)).transform(spoilt)
