@@ -14,10 +14,10 @@ def watching(stimulus, n_windows, window=0.125):
     """Give windows of a stimulus with empty masks, and the masks."""
     masks = np.zeros((1, n_windows, 4, 4), np.float32)
     epochs, _ = datasets.simulate_viewer(masks, sfreq=64, n_eeg=2, random_state=0)
+    epochs.metadata = epochs.metadata.assign(stimulus=[stimulus])
     windows = replace(
         WindowEpocher().transform(epochs),
         window=window,
-        metadata=epochs.metadata.assign(stimulus=[stimulus]),
         mask_bank=masks[0],
         mask_index=np.arange(n_windows)[None],
     )

@@ -139,19 +139,14 @@ def test_local_weights(videos, tmp_path):
 
 def test_bad_stimuli(videos):
     transform = VGGSegmenter(resolution=64).transform
-    windows = windows_of(videos)
-    del windows.metadata["stimulus"]
+    with pytest.raises(ValueError, match="onset of epoch 1"):
+        windows_of(videos, stimulus_onset=[0, None, 0])
     for wrong, error, words in [
-        (windows, ValueError, "need a column 'stimulus'"),
+        (windows_of([None]), ValueError, "need a column 'stimulus'"),
         (windows_of([videos[0], "absent.mp4"]), FileNotFoundError, "Epoch 1.*absent"),
         (windows_of(["https://127.0.0.1/a"]), ValueError, "Epoch 0.*is a URL"),
-        (windows_of([videos[0], None]), ValueError, "Epoch 1.*not the path"),
+        (windows_of([videos[0], None]), ValueError, "Epoch 1.*no value"),
         (windows_of(videos, stimulus_onset=3), ValueError, "01.mp4 is too short"),
-        (
-            windows_of(videos, stimulus_onset=[0, None, 0]),
-            ValueError,
-            "onset of epoch 1",
-        ),
         (windows_of([["a.png"] * 3]), ValueError, "3 pictures do not fit its 2"),
     ]:
         with pytest.raises(error, match=words):
