@@ -2,7 +2,6 @@ import shutil
 import threading
 import time
 import tracemalloc
-from dataclasses import replace
 from fractions import Fraction
 
 import mne
@@ -425,7 +424,7 @@ def test_bad_input(tmp_path):
         (epochs_of(["a.mp4"]), TypeError, "Put a WindowEpocher before it"),
         (windows, ValueError, "text.mp4 is corrupt or not a video"),
         (windows_of(["absent.mp4"]), FileNotFoundError, "Epoch 0.*absent"),
-        (replace(windows, metadata=pd.DataFrame()), ValueError, "column 'stimulus'"),
+        (windows_of([None]), ValueError, "column 'stimulus'"),
     ]:
         with pytest.raises(error, match=words):
             VideoFeatures().transform(wrong)
