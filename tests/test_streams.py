@@ -229,3 +229,19 @@ def test_the_view_is_written_as_a_video(tmp_path, write_video):
     drawn = np.asarray(view.figure.canvas.buffer_rgba())[..., :3].mean(-1)
     assert np.corrcoef(frames[-1].ravel(), drawn.ravel())[0, 1] > 0.97
     assert gather(moments)[0].max() < 4.5
+
+
+@pytest.mark.parametrize("size", [1, 2, 10])
+def test_the_timeline_recovers_from_a_small_step_back(size):
+    timeline, stamps = Timeline(100.0), np.arange(1000) / 100
+    stamps[500:] -= 0.3
+    placed = np.hstack(
+        [
+            run[0]
+            for chunk in stamps.reshape(-1, size)
+            for run, _, _ in timeline.place(chunk[None], chunk)
+        ]
+    )
+    expected = np.arange(970) / 100
+    expected[500] = np.nan
+    np.testing.assert_allclose(placed, expected)

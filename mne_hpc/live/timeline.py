@@ -20,6 +20,7 @@ class Timeline:
     def __init__(self, sfreq: float) -> None:
         self.sfreq, self.jitter = sfreq, 0.0
         self.next: float | None = None
+        self.catching_up = False
         self.trial: list[np.ndarray] | None = []
 
     def place(
@@ -38,6 +39,12 @@ class Timeline:
             follows = -_LONGEST_STEP_BACK < late < _LONGEST_GAP
             if self.next is None or not follows:
                 self.next, late = float(stamps[0]), 0.0
+            if late < -tolerance and self.catching_up:
+                # Another NaN would keep the grid ahead of chunks of one sample.
+                count = round(-late * self.sfreq)
+                samples, stamps = samples[:, count:], stamps[count:]
+                continue
+            self.catching_up = late < -tolerance
             if abs(late) > tolerance:
                 self.jitter = min(self.jitter + tolerance / 40, _MOST_JITTER)
                 count = round(late * self.sfreq)
