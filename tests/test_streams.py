@@ -245,3 +245,17 @@ def test_the_timeline_recovers_from_a_small_step_back(size):
     expected = np.arange(970) / 100
     expected[500] = np.nan
     np.testing.assert_allclose(placed, expected)
+
+
+def test_a_clock_that_is_set_back_ends_the_stimulus(model, showing):
+    class SetBack(Replay):
+        def pull(self):
+            if (chunk := super().pull()) is not None and chunk.stamps[0] > 4:
+                return chunk._replace(stamps=chunk.stamps - 2)
+            return chunk
+
+    raw, y, _ = showing
+    source = SetBack(raw, real_time=False)
+    shown = gather(follow(source, LiveDecoder(model, raw.info), {1: y}))[2]
+    assert len(shown) > 40
+    np.testing.assert_array_equal(shown, y[: len(shown)])

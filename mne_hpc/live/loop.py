@@ -118,7 +118,6 @@ class _Follower:
         self.recent = np.empty((decoder.info["nchan"], 0))
         self.onset = self.origin = 0.0  # the times of the stimulus and of the epoch
         self.n_samples = self.n_frames = 0
-        self.newest = -math.inf
 
     def note(self, markers: list[tuple[str, float]]) -> None:
         """Remember the markers that matter, until their samples come."""
@@ -138,7 +137,10 @@ class _Follower:
         """Push a run of samples that starts at ``time``."""
         moments = []
         if not follows:
+            reached = self.origin + self.n_samples / self.sfreq
             moments += self.end_epoch()
+            if self.recent.size and time < reached:
+                self.showing = None  # the clock was set back, so its onset is void
             self.recent = self.recent[:, :0]
         while (
             self.due
