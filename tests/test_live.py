@@ -205,7 +205,7 @@ def test_adapting_learns_forgets_and_survives_ctrl_c(follower, tmp_path):
     saved = HybridPredictiveCoder.load(path)
     np.testing.assert_array_equal(saved.predict(later), decoder.model.predict(later))
     assert saved.score(later, y) > 0.8 * follower.score(*flicker(2, 8, seed=9))
-    with pytest.raises(FileExistsError):
+    with pytest.raises(FileExistsError, match="to a new file"):
         LiveDecoder(follower, info, adapt=True, save=path)
 
 
@@ -215,3 +215,31 @@ def test_closing_learns_what_is_left(fitted, viewing):
         decoder.push(epochs.get_data()[0], masks[0])
         assert decoder.model is fitted
     assert decoder.model.spec_.subjects == ["1", "2", "9"]
+
+
+def test_a_failed_round_costs_no_prediction_and_is_tried_again(follower, tmp_path):
+    (epoch, y), path = flicker(1, 15, seed=1), tmp_path / "drive" / "adapted"
+    first, second = np.split(epoch.get_data()[0], [13 * SFREQ], 1)
+    path.parent.mkdir()
+    decoder = LiveDecoder(follower, epoch.info, "new", adapt=True, save=path)
+    path.parent.rmdir()
+    path.parent.touch()  # the model cannot be written
+    count = len(decoder.push(first, y[0, : 12 * 16]))
+    decoder._learner.running.exception()
+    with pytest.warns(RuntimeWarning, match="A round of adapting failed"):
+        count += len(decoder.push(second))
+    assert count + len(decoder.flush()) == 15 * 16
+    with pytest.raises(OSError):
+        decoder.close()
+    path.parent.unlink()
+    path.parent.mkdir()
+    decoder.close()
+    assert HybridPredictiveCoder.load(path).spec_.subjects[-1] == "new"
+
+
+def test_closing_says_that_nothing_was_learnt(follower, tmp_path):
+    epoch, _ = flicker(1, 6)
+    decoder = LiveDecoder(follower, epoch.info, adapt=True, save=tmp_path / "adapted")
+    decoder.push(epoch.get_data()[0])
+    with pytest.warns(RuntimeWarning, match="adapted was not written"):
+        decoder.close()

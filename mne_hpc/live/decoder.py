@@ -1,6 +1,7 @@
 """Decode chunks of samples as they arrive."""
 
 import math
+import warnings
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,8 +11,8 @@ from sklearn.pipeline import Pipeline
 
 from ..data.epocher import WindowEpocher
 from ..data.stateless import StatelessTransformer
+from ..estimator.calibration import LEAST_WINDOWS
 from ..estimator.coder import HybridPredictiveCoder
-from ..files import check_overwrite
 from .excerpt import Excerpt, check_shown
 from .intake import Intake, Window
 from .learner import Learner
@@ -69,7 +70,11 @@ class LiveDecoder:
             raise ValueError(
                 f"memory must be from 10 to 3,600 seconds, got {memory!r}."
             )
-        path = None if save is None else check_overwrite(save, False)
+        path = None if save is None else Path(save).expanduser()
+        if path is not None and path.exists():
+            raise FileExistsError(
+                f"{path} exists. Save the adapted model to a new file."
+            )
         if path is not None and not (adapt and path.parent.is_dir()):
             raise ValueError(
                 f"save needs adapt=True, and the folder {path.parent} to exist."
@@ -115,8 +120,9 @@ class LiveDecoder:
             for samples that were lost, and makes their window invalid.
         y : ndarray, shape (n, height, width) or (n, n_features) | None
             The next masks or frames on screen, any number of them, counted on from the
-            first sample; NaN where unknown. They serve as cues, for the score, and to
-            learn from, if they come no later than their samples.
+            first sample; NaN where unknown. None skips no frame, so after a stretch
+            without a stimulus, give NaN for it. They serve as cues, for the score, and
+            to learn from, if they come no later than their samples.
 
         Returns
         -------
@@ -158,11 +164,23 @@ class LiveDecoder:
             self._learner.wait()
 
     def close(self) -> None:
-        """Learn from what is left, and write the model if there is a file for it."""
+        """Learn from what is left, and write the model if there is a file for it.
+
+        If the last round of learning failed, it is tried again, and this time its error
+        is raised.
+        """
         if self._learner is not None:
             self._learner.collect(self._excerpt, self._excerpt.n_windows, ended=True)
             self._learner.first = self._excerpt.n_windows
-            self.wait()
+            self._learner.finish()
+            if self._learner.path is not None and self.model is self._learner.base:
+                warnings.warn(
+                    f"{self._learner.path} was not written: there was nothing to learn "
+                    f"from. That takes {LEAST_WINDOWS} valid windows of a known "
+                    "stimulus that changes.",
+                    RuntimeWarning,
+                    stacklevel=2,
+                )
 
     def __enter__(self) -> Self:
         """Give the decoder."""

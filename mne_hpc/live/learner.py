@@ -1,6 +1,7 @@
 """Calibrate a model again and again, on the latest of what it has decoded."""
 
 import math
+import warnings
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
@@ -50,6 +51,7 @@ class Learner:
         self.first, self.unlearnt = 0, False
         self.pool = ThreadPoolExecutor(1)
         self.running: Future[None] | None = None
+        self.failure: BaseException | None = None
 
     def collect(self, excerpt: Excerpt, decoded: int, ended: bool) -> None:
         """Take the windows before ``decoded``, whose predictions have been scored."""
@@ -67,10 +69,18 @@ class Learner:
             self.pieces.popleft()
 
     def poll(self) -> None:
-        """Start a round if one is due, and raise the last one's error if it had one."""
+        """Start a round if one is due, and warn if the last one failed."""
         if self.running is not None and self.running.done():
             finished, self.running = self.running, None
-            finished.result()
+            # Raising here would cost the caller the predictions of this push.
+            self.failure = finished.exception()
+            if self.failure is not None:
+                warnings.warn(
+                    "A round of adapting failed, and decoding goes on. "
+                    f"{type(self.failure).__name__}: {self.failure}",
+                    RuntimeWarning,
+                    stacklevel=4,
+                )
         enough = sum(piece.valid.sum() for piece in self.pieces) >= LEAST_WINDOWS
         if self.running is None and self.unlearnt and enough:
             self.running = self.pool.submit(self._learn, list(self.pieces))
@@ -82,6 +92,13 @@ class Learner:
         while self.running is not None:
             self.running.exception()
             self.poll()
+
+    def finish(self) -> None:
+        """Learn all pieces, trying a failed round again, and raise if it fails too."""
+        self.wait()
+        if self.failure is not None:
+            self._learn(list(self.pieces))
+            self.failure = None
 
     def _seconds(self, pieces: list[Windows]) -> float:
         return sum(piece.valid.sum() * piece.window for piece in pieces)
