@@ -243,3 +243,10 @@ def test_closing_says_that_nothing_was_learnt(follower, tmp_path):
     decoder.push(epoch.get_data()[0])
     with pytest.warns(RuntimeWarning, match="adapted was not written"):
         decoder.close()
+
+
+def test_a_model_that_ignores_the_signals_is_refused_before_it_adapts():
+    epochs, y = flicker(4, 8)
+    model = quick(use_signals=False).fit(epochs, y)
+    with pytest.raises(ValueError, match="nothing to adapt"):
+        LiveDecoder(model, epochs.info, adapt=True)

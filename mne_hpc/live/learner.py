@@ -43,6 +43,8 @@ class Learner:
             raise ValueError(
                 "A model of both masks and features cannot adapt live. Use calibrate."
             )
+        if not model.use_signals:
+            raise ValueError("A model with use_signals=False has nothing to adapt.")
         self.base = self.model = model
         self.memory, self.path = memory, path
         seconds = model.n_steps * model.spec_.window
