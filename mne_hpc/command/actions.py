@@ -155,7 +155,7 @@ def _watch(moments: Any, view: Any, rate: float, seconds: float | None) -> None:
             elapsed += (step := len(moment.stamps) / rate)
             bar.set_postfix(score=f"{moment.score:.2f}", refresh=False)
             bar.update(step)
-            if not view.is_open or elapsed >= (seconds or np.inf):
+            if not view.is_open or (seconds is not None and elapsed >= seconds):
                 return
 
 

@@ -80,6 +80,7 @@ class LiveView:
         self._start: float | None = None
         self._files = ExitStack()
         self._write: Any = None
+        self._owed = 0.0  # windows that the video lacks
         self._artists = self._lay_out()
         if self.on_screen:
             plt.show(block=False)
@@ -129,7 +130,10 @@ class LiveView:
         if self.on_screen:
             self.figure.canvas.flush_events()
         if self.video is not None:
-            self._record(self.video)
+            self._owed += len(times) / self.rate / self.spec.window
+            while self._owed > 0.25:  # so that the video keeps the signals' pace
+                self._record(self.video)
+                self._owed -= 1
 
     def close(self) -> None:
         """Finish the video, and close the window."""
