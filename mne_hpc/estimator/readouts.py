@@ -8,6 +8,7 @@ import torch
 from skorch.utils import to_tensor
 from torch import Tensor
 
+from ..models.network import Rollout
 from .sequences import SequenceLoader, Sequences
 
 _BATCH = 64
@@ -38,7 +39,8 @@ def run(
 
     The windows start with the span's first, and fill the last sequence.
     """
-    net.module_.eval()
+    if net.module_.training:
+        net.module_.eval()
     batches = [
         [part.cpu().numpy() for part in compute(to_tensor(inputs, net.device))]
         for inputs, _ in SequenceLoader(data, _BATCH)
@@ -50,14 +52,26 @@ def run(
     ]
 
 
-def network_beliefs(net: Any, data: Sequences, *aheads: bool) -> list[Belief]:
-    """Give the network's forecast or corrected readout, for each of ``aheads``."""
+def network_beliefs(
+    net: Any, data: Sequences, *aheads: bool, correct_cued: bool = True
+) -> list[Belief]:
+    """Give the network's forecast or corrected readout, for each of ``aheads``.
+
+    Without ``correct_cued``, the corrected readout gets no cue, in the same batch.
+    """
     fields = [("corrected", "features"), ("forecast", "feature_forecast")]
 
     def compute(inputs: dict[str, Tensor]) -> list[Tensor]:
-        rollout = net.infer(inputs)
-        parts = [getattr(rollout, name) for ahead in aheads for name in fields[ahead]]
-        return [rollout.latent_error.square().mean((2, 3, 4)), *parts]
+        if correct_cued or not data.cued:
+            rollouts = [net.infer(inputs)] * 2
+        else:
+            count = len(inputs["valid"])
+            both = {name: torch.cat([x, x]) for name, x in inputs.items()}
+            both["masks_active"] = torch.arange(2 * count)[:, None] >= count
+            halves = zip(*(part.split(count) for part in net.infer(both)), strict=True)
+            rollouts = [Rollout(*half) for half in halves]
+        parts = [getattr(rollouts[a], name) for a in aheads for name in fields[a]]
+        return [rollouts[1].latent_error.square().mean((2, 3, 4)), *parts]
 
     errors, *arrays = run(net, data, compute)
     return [

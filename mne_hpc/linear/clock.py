@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy import sparse
@@ -108,8 +108,22 @@ def rebin(
     ndarray of float32, shape (n_epochs, count, n_series)
         NaN where nothing is known.
     """
+    overlap = _overlap(values.shape[1], rate, new_rate, count, start)
+    result = np.full((len(values), count, values.shape[2]), np.nan, np.float32)
+    for epoch, out in zip(values, result, strict=True):
+        known = np.isfinite(epoch)
+        weights = overlap @ known
+        np.divide(overlap @ np.where(known, epoch, 0), weights, out, where=weights > 0)
+    return result
+
+
+@lru_cache(maxsize=16)
+def _overlap(
+    length: int, rate: float, new_rate: float, count: int, start: float
+) -> sparse.csr_array:
+    """Give the seconds that each new interval shares with each old one."""
     old, new = (
-        np.arange(values.shape[1] + 1) / rate,
+        np.arange(length + 1) / rate,
         start + np.arange(count + 1) / new_rate,
     )
     edges = np.union1d(old, new)
@@ -117,10 +131,4 @@ def rebin(
     kept = (middles < min(old[-1], new[-1])) & (lengths * max(rate, new_rate) > 1e-4)
     kept &= middles > max(start, 0)
     cells = [np.searchsorted(grid, middles[kept]) - 1 for grid in (new, old)]
-    overlap = sparse.csr_array((lengths[kept], cells), (count, values.shape[1]))
-    result = np.full((len(values), count, values.shape[2]), np.nan, np.float32)
-    for epoch, out in zip(values, result, strict=True):
-        known = np.isfinite(epoch)
-        weights = overlap @ known
-        np.divide(overlap @ np.where(known, epoch, 0), weights, out, where=weights > 0)
-    return result
+    return sparse.csr_array((lengths[kept], cells), (count, length))

@@ -13,6 +13,7 @@ from ..data.epocher import WindowEpocher
 from ..data.stateless import StatelessTransformer
 from ..estimator.calibration import LEAST_WINDOWS
 from ..estimator.coder import HybridPredictiveCoder
+from ..models.devices import without_threads
 from .excerpt import Excerpt, check_shown
 from .intake import Intake, Window
 from .learner import Learner
@@ -196,7 +197,8 @@ class LiveDecoder:
         if self._stepper.model is not self.model:
             self._stepper = Stepper(self.model)
         if stop > self._n_done:
-            updates.append(self._stepper.run(excerpt, self._n_done, stop, tail))
+            with without_threads():
+                updates.append(self._stepper.run(excerpt, self._n_done, stop, tail))
             self._n_done = stop
             self._score(updates[0])
         first = min(self._stepper.first_needed(excerpt, stop), excerpt.n_windows - 1)
@@ -244,7 +246,8 @@ class LiveDecoder:
         data = np.zeros((len(spec.ch_names), spec.n_times), np.float32)
         for _ in range(self.model.n_steps):
             excerpt.add(Window(data, self._intake.present, True))
-        Stepper(self.model).run(excerpt, 0, 1, None)
+        with without_threads():
+            Stepper(self.model).run(excerpt, 0, 1, None)
 
 
 def _take_apart(model: Any) -> tuple[WindowEpocher, list[Any], HybridPredictiveCoder]:

@@ -109,13 +109,12 @@ class Stepper:
         )
         end = stop if tail is not None else excerpt.frame_at(count + looks_ahead)
         data = self._lay_out(excerpt, windows, first, range(offset, end))
-        now, ahead = network_beliefs(net, data, False, True)
+        of_masks = bool(net.spec_.mask_shape)  # features are decoded without a cue
+        now, ahead = network_beliefs(net, data, False, True, correct_cued=of_masks)
         errors = now.errors[0]
         predicted = forecast = self._finish(data, ahead, True, end - offset)
         if net.readout != "forecast":
-            if data.cued and not net.spec_.mask_shape:  # features are decoded without
-                data = replace(data, use_cue=False)
-                (now,) = network_beliefs(net, data, False)
+            data = replace(data, use_cue=data.use_cue and of_masks)
             predicted = self._finish(data, now, False, end - offset)
 
         times, new = (

@@ -8,7 +8,7 @@ from functools import cache
 
 import psutil
 import torch
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 # The generator and the thread count are global, so threads of one process take turns.
 _LOCK = threading.RLock()
@@ -57,15 +57,26 @@ def reseed(seed: int, device: str) -> None:
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """Keep PyTorch and BLAS to one thread for the block."""
-    with _LOCK:
-        before = torch.get_num_threads()
-        torch.set_num_threads(1)
-        try:
-            with threadpool_limits(1, "blas"):
-                yield
-        finally:
-            torch.set_num_threads(before)
+    """Keep PyTorch and BLAS to one thread for the block, whatever other threads do."""
+    with _LOCK, threadpool_limits(1, "blas"), without_threads():
+        yield
+
+
+@contextmanager
+def without_threads() -> Iterator[None]:
+    """Do the same without waiting for others. Pools only slow down small arrays."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with _blas().limit(limits=1):
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")  # which takes milliseconds
 
 
 def send(tensor: torch.Tensor, device: str | torch.device) -> torch.Tensor:
