@@ -65,6 +65,10 @@ LEFT_OUT = (
     "of reject. Unknown: the features are NaN. Bad channels were marked so, flat or "
     "missing, in some epochs or in all."
 )
+MASK_SERIES = (
+    " Cover is the share of the frame that people take up, and the layouts are the "
+    "masks' leading principal components."
+)
 MASK_METRICS = {
     "iou": "overlap of predicted and true people, over their union",
     "presence": "share of masks rightly called empty or not",
