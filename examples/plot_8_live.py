@@ -27,7 +27,7 @@ model = HybridPredictiveCoder(random_state=0).fit(epochs[::2], luminance[::2])
 epochs, luminance = datasets.cvep.load_epochs(1)
 raw = mne.io.RawArray(np.hstack(epochs[:12].get_data()), epochs.info)
 stimuli = {f"trial {k}": luminance[k] for k in range(12)}
-raw.set_annotations(mne.Annotations(10 * np.arange(12), 0, list(stimuli)))
+raw = raw.set_annotations(mne.Annotations(10 * np.arange(12), 0, list(stimuli)))
 
 # %%
 # For a headset, an ``LSLStream`` takes the place of the ``Replay``. The view is drawn
@@ -62,4 +62,4 @@ for label, decoded in (
         label=label,
     )
 ax.set(xlabel="Seconds seen of the new person", ylabel="Correlation in the next trial")
-ax.legend(frameon=False)
+legend = ax.legend(frameon=False)

@@ -226,6 +226,7 @@ def test_the_view_is_written_as_a_video(tmp_path, write_video):
     with av.open(str(video)) as file:
         frames = [frame.to_ndarray(format="gray") for frame in file.decode(video=0)]
     assert len(frames) == 3
+    assert view._repr_html_().startswith("<video")
     drawn = np.asarray(view.figure.canvas.buffer_rgba())[..., :3].mean(-1)
     assert np.corrcoef(frames[-1].ravel(), drawn.ravel())[0, 1] > 0.97
     assert gather(moments)[0].max() < 4.5

@@ -57,7 +57,9 @@ class LiveView:
         overwrite: bool = False,
     ) -> None:
         self.spec, self.rate = decoder.model.spec_, decoder.rate
-        self.video = None if video is None else check_overwrite(video, overwrite)
+        self.video = (
+            None if video is None else check_overwrite(video, overwrite).absolute()
+        )
         if self.video and (
             self.video.suffix.lower() != ".mp4" or not self.video.parent.is_dir()
         ):

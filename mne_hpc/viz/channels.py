@@ -45,6 +45,7 @@ def draw_channels(
         vlim=(-limit, limit),
         cmap="RdBu_r",
         contours=0,
+        image_interp="linear",  # a cubic would overshoot into the other sign
         extrapolate="head" if len(placed) > 12 else "local",
         axes=ax,
         show=False,
