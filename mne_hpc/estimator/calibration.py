@@ -7,10 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from skorch.utils import to_tensor
 
-from ..data.features import require_features
-from ..data.masks import require_masks
 from ..data.splits import find_groups
 from ..data.windows import Windows
 from ..linear.calibration import calibrate_factor
@@ -18,6 +15,7 @@ from ..linear.factor import LinearFactor, Reading
 from ..models.devices import seeded
 from .fitted import Fitted
 from .preparation import carry_over, learn_scaling
+from .readouts import loss_terms
 from .sequences import SequenceLoader, Sequences
 from .spec import InputSpec
 
@@ -36,10 +34,8 @@ def calibrate_linear(
     """Give the new spec and factor, and each subject's windows with their reading."""
     if not use_signals:
         raise ValueError("A model with use_signals=False has nothing to calibrate.")
-    if windows.has_target and spec.mask_shape:
-        require_masks(windows)
-    if windows.has_target and spec.n_features:
-        require_features(windows)
+    if windows.has_target:
+        spec.require_target(windows)
     spec, parts = spec.with_subjects_of(windows, everyone=True), []
     rows = spec.subject_rows(windows)
     for row in np.unique(rows):
@@ -103,14 +99,7 @@ def _learn_filters(model: Any, data: Sequences, row: int) -> None:
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, _N_UPDATES)
     weight = _PRIOR / data.windows.valid.sum()
     for inputs, masks in _batches(data):
-        truth = [
-            masks,
-            *(inputs[name] for name in ("valid", "ticks") if name in inputs),
-        ]
-        terms = model.criterion_.terms(
-            model.infer(inputs), *to_tensor(truth, model.device)
-        )
-        loss = model.criterion_(terms)
+        loss = model.criterion_(loss_terms(model, model.infer(inputs), inputs, masks))
         for own, start, size in zip(filters, starts, sizes, strict=True):
             loss = loss + weight * (own[row] - start).square().mean(-1).sum() / size
         optimizer.zero_grad()

@@ -35,7 +35,7 @@ from .checkpoints import Checkpoint
 from .exposure import Exposure
 from .fitted import PREFIX, Fitted
 from .preparation import carry_over, learn_scaling, network_sizes, split_sequences
-from .readouts import belief, network_beliefs, run
+from .readouts import belief, loss_terms, network_beliefs, run
 from .recipes import RECIPES, Recipe
 from .responses import evoked_response, expected_signals
 from .saving import load_model, save_model
@@ -286,10 +286,7 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
             return self.fit(X, y, epochs=epochs, groups=groups)
         self._check_settings()
         windows = self.spec_.read(X, y)
-        if self.spec_.mask_shape:
-            require_masks(windows)
-        if self.spec_.n_features:
-            require_features(windows)
+        self.spec_.require_target(windows)
         old, spec, reading = self.spec_, self.spec_.with_subjects_of(windows), None
         subjects = spec.subject_rows(windows)
         new = range(max(len(old.subjects), 1) + 1, len(spec.subjects) + 1)
@@ -947,8 +944,7 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
         self, y_pred: Rollout, y_true: Tensor, X: Any = None, training: bool = False
     ) -> Tensor:
         """Compute a batch's loss, and record each of its terms."""
-        truth = [y_true, *(X[name] for name in ("valid", "ticks") if name in X)]
-        terms = self.criterion_.terms(y_pred, *to_tensor(truth, self.device))
+        terms = loss_terms(self, y_pred, X, y_true)
         for name, value in terms.items():
             side = "train" if training else "valid"
             self.history.record_batch(f"{side}_{name}", value.item())

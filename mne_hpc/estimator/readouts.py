@@ -52,6 +52,14 @@ def run(
     ]
 
 
+def loss_terms(
+    net: Any, rollout: Rollout, inputs: dict[str, Tensor], masks: Tensor
+) -> dict[str, Tensor]:
+    """Compare a batch's rollout with its truth, term by term."""
+    truth = [masks, *(inputs[name] for name in ("valid", "ticks") if name in inputs)]
+    return net.criterion_.terms(rollout, *to_tensor(truth, net.device))
+
+
 def network_beliefs(
     net: Any, data: Sequences, *aheads: bool, correct_cued: bool = True
 ) -> list[Belief]:

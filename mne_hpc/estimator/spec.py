@@ -9,9 +9,9 @@ import numpy as np
 
 from ..data.channels import is_signal
 from ..data.cutting import cut_windows
-from ..data.features import FEATURES_COME, attach_features
+from ..data.features import FEATURES_COME, attach_features, require_features
 from ..data.identity import label_key
-from ..data.masks import attach_masks
+from ..data.masks import attach_masks, require_masks
 from ..data.padding import join_targets
 from ..data.reading import check_length, read_recordings
 from ..data.windows import Windows
@@ -213,6 +213,13 @@ class InputSpec:
                 X = attach_masks(X, y, read_every)
         self.check_target(X)
         return X
+
+    def require_target(self, windows: Windows) -> None:
+        """Refuse windows that lack one of the model's views."""
+        if self.mask_shape:
+            require_masks(windows)
+        if self.n_features:
+            require_features(windows)
 
     def check_target(self, windows: Windows) -> None:
         """Refuse masks or features of another kind than those of training."""

@@ -7,13 +7,13 @@ import pandas as pd
 from sklearn.pipeline import Pipeline
 
 from ..data.windows import Windows
+from ..linear.lagged import DECODING
 from ..linear.views import MaskView
 from .channel_ridge import ChannelRidge, channel_inputs
 from .readouts import read_out
 from .scoring import Scorer
 
 _MOST_ROWS = 6000
-_DECODING = 0.5  # seconds of signal after a frame
 
 
 def by_type(
@@ -69,7 +69,7 @@ def by_channel(
 ) -> Iterator[pd.DataFrame]:
     """Solve each subject's ridge regression with and without each channel."""
     (known, truth), rate = _targets(scorer, train, test, n_steps, use_cue), scorer.rate
-    seconds = max(1 / rate, 0 if scorer.of_masks else _DECODING)
+    seconds = max(1 / rate, 0 if scorer.of_masks else DECODING[1])
 
     def rows_of(
         windows: Windows, values: np.ndarray, own: np.ndarray, most: int

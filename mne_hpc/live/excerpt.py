@@ -102,3 +102,9 @@ def check_shown(y: Any, spec: InputSpec) -> np.ndarray:
         return check_features(y[None])[0] if len(y) else y
     unknown = np.isnan(y).any((1, 2), keepdims=True)
     return np.where(unknown, np.nan, check_masks(np.where(unknown, 0, y)[None])[0])
+
+
+def with_masks(windows: Windows, masks: np.ndarray) -> Windows:
+    """Give one epoch a mask for each window. Unknown ones become empty."""
+    bank = np.nan_to_num(masks).astype(np.float32)
+    return replace(windows, mask_bank=bank, mask_index=np.arange(len(bank))[None])

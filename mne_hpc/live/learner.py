@@ -13,7 +13,7 @@ import numpy as np
 from ..data.stretches import frames_from
 from ..data.windows import Windows
 from ..estimator.calibration import LEAST_WINDOWS, calibrated
-from .excerpt import Excerpt
+from .excerpt import Excerpt, with_masks
 
 _PIECE_SECONDS = 10.0
 
@@ -125,10 +125,7 @@ def _cut_piece(excerpt: Excerpt, start: int, stop: int) -> Windows:
     shown = excerpt.truth(first, excerpt.frame_at(stop) + 2)
     if spec.mask_shape:
         known = np.isfinite(shown[: stop - start]).all((1, 2))
-        bank = np.nan_to_num(shown[: stop - start]).astype(np.float32)
-        windows = replace(
-            windows, mask_bank=bank, mask_index=np.arange(len(bank))[None]
-        )
+        windows = with_masks(windows, shown[: stop - start])
     else:
         per_window = spec.window * excerpt.rate
         count = int((stop - start) * per_window + 1e-6)

@@ -12,7 +12,7 @@ from ..estimator.readouts import Belief, join_linear, network_beliefs
 from ..estimator.sequences import Sequences
 from ..linear.lagged import DECODING
 from ..linear.scaling import Day, Past
-from .excerpt import Excerpt
+from .excerpt import Excerpt, with_masks
 
 
 class Update(NamedTuple):
@@ -148,10 +148,7 @@ class Stepper:
         if net.spec_.mask_shape:
             n_frames = net.spec_.count_frames(windows)
             if np.isfinite(shown[0]).all():
-                bank = np.nan_to_num(shown).astype(np.float32)
-                windows = replace(
-                    windows, mask_bank=bank, mask_index=np.arange(len(bank))[None]
-                )
+                windows = with_masks(windows, shown)
         else:
             lead = first * windows.window - frames.start / excerpt.rate
             clock = replace(factor.clock, lead=max(0.0, round(lead, 9)))
