@@ -5,10 +5,12 @@ from braindecode.models import EEGModuleMixin, ShallowFBCSPNet
 from scipy.signal import correlate2d
 from scipy.special import expit
 from torch.distributions import Normal, kl_divergence
+from torch.nn import functional as F
 
 from mne_hpc.models import Gaussian, HybridPredictiveNet, Objective, PredNet
 from mne_hpc.models.encoders import BandPower
 from mne_hpc.models.gaussian import fuse
+from mne_hpc.models.losses import cross_entropy, huber
 from mne_hpc.models.resizing import Resize
 from mne_hpc.models.scaling import SignalScaler
 
@@ -185,7 +187,52 @@ def test_scaler_is_robust_and_fills_bad_channels():
 @pytest.mark.parametrize(("n_in", "n_out"), [(300, 32), (7, 2), (16, 100)])
 def test_resizing_equals_pytorchs(n_in, n_out):
     x = torch.randn(2, 3, n_in, generator=torch.Generator().manual_seed(0))
-    pooled = torch.nn.functional.adaptive_avg_pool1d(x, n_out)
-    stretched = torch.nn.functional.interpolate(x, n_out, mode="linear")
+    pooled = F.adaptive_avg_pool1d(x, n_out)
+    stretched = F.interpolate(x, n_out, mode="linear")
     torch.testing.assert_close(Resize(n_in, n_out, "area")(x), pooled)
     torch.testing.assert_close(Resize(n_in, n_out, "linear")(x), stretched)
+
+
+@pytest.mark.parametrize("scale", [0, 1, 200])
+def test_losses_and_their_gradients_equal_pytorchs(scale):
+    x = (scale * torch.randn(3, 4, 5, 6)).requires_grad_()
+    masks, weights = torch.rand_like(x), torch.randn(3, 4)
+    for ours, theirs in (
+        (
+            cross_entropy(x, masks),
+            F.binary_cross_entropy_with_logits(x, masks, reduction="none"),
+        ),
+        (huber(x), F.huber_loss(x, torch.zeros_like(x), reduction="none")),
+    ):
+        means = ours, theirs.mean((2, 3))
+        torch.testing.assert_close(*means)
+        torch.testing.assert_close(*(torch.autograd.grad(m, x, weights) for m in means))
+
+
+@pytest.mark.parametrize("n_times", [2, 15, 16])
+def test_band_power_has_the_gradient_of_its_values(n_times):
+    layer = BandPower(2, n_times, 16.0).double()
+    x = torch.randn(3, 2, n_times, dtype=torch.double)
+    weights = {n: 0.3 * torch.randn_like(w) for n, w in layer.named_parameters()}
+
+    def power(x, *values):
+        return torch.func.functional_call(
+            layer, dict(zip(weights, values, strict=True)), x
+        )
+
+    inputs = [part.requires_grad_() for part in (x, *weights.values())]
+    assert torch.autograd.gradcheck(power, inputs)
+
+
+def test_a_share_of_the_batch_is_reconstructed_in_training_alone():
+    sizes = dict(n_chans=3, n_times=32, sfreq=32, mask_shape=(8, 8))
+    signals, masks = torch.randn(6, 4, 3, 32), torch.rand(6, 4, 8, 8)
+    valid, terms = torch.rand(6, 4) < 0.7, []
+    for share, counted in ((0.25, valid), (1, valid & (torch.arange(6) < 2)[:, None])):
+        torch.manual_seed(1)
+        net = HybridPredictiveNet(**sizes, reconstructed=share)
+        terms.append(Objective().terms(net(signals), masks, counted)["signal"])
+        assert net.eval()(signals).signals.shape == signals.shape
+    torch.testing.assert_close(*terms)
+    with pytest.raises(ValueError, match="reconstructed=0 is not a share"):
+        HybridPredictiveNet(**sizes, reconstructed=0)

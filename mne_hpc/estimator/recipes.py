@@ -22,7 +22,7 @@ class Recipe:
 
 RECIPES = {
     "balanced": Recipe(
-        module={},
+        module=dict(reconstructed=0.25),
         criterion={},
         iterator_train=dict(
             shuffle=True,

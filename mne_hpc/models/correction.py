@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from .maps import as_maps
+
 
 class Correction(nn.Module):
     """Blend a step's forecast with its observation, or with the sequence's start.
@@ -25,11 +27,10 @@ class Correction(nn.Module):
 
     def forward(self, forecast: Tensor, observed: Tensor) -> Tensor:
         """Give the change to the forecast; all are (batch, n_steps, channels, h, w)."""
-        maps = torch.cat([forecast, observed, observed[:, :1].expand_as(observed)], 2)
-        maps = maps.flatten(0, 1)
-        predicted, now, first = maps.chunk(3, dim=1)
+        maps = forecast, observed, observed[:, :1].expand_as(observed)
+        predicted, now, first = map(as_maps, maps)
         surprises = [(now - predicted).abs(), (now - first).abs()]
-        x = self.local(torch.cat([maps, *surprises], dim=1)).relu()
+        x = self.local(torch.cat([predicted, now, first, *surprises], dim=1)).relu()
         x = x + self.scene(x.mean((2, 3))).relu()[..., None, None]
         follow, recall, shift = self.gates(x).chunk(3, dim=1)
         past = predicted + recall.sigmoid() * (first - predicted)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from .encoders import N_BINS
+from .maps import as_maps
 from .resizing import Resize
 
 
@@ -72,5 +73,5 @@ class MaskDecoder(nn.Module):
 
     def forward(self, latents: Tensor) -> Tensor:
         """Map (batch, n_steps, *latent_shape) to (batch, n_steps, height, width)."""
-        x = self.layers(latents.flatten(0, 1))[:, 0].unflatten(0, latents.shape[:2])
-        return 3 * self.to_width(self.to_height(x.mT).mT) + self.bias
+        x = self.layers(as_maps(latents))[:, 0].unflatten(0, latents.shape[:2])
+        return self.to_width(self.to_height(3 * x.mT).mT) + self.bias

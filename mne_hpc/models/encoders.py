@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from .gaussian import Gaussian
 from .resizing import Resize
+from .slopes import with_slopes
 
 CELL = 8  # mask pixels along one side of a latent cell
 N_BINS = 32  # samples kept of a window's waveform
@@ -42,6 +43,7 @@ class BandPower(nn.Module):
 
     octaves: Tensor
     starts: Tensor
+    doubled: Tensor
 
     def __init__(self, n_sources: int, n_times: int, sfreq: float) -> None:
         super().__init__()
@@ -58,6 +60,9 @@ class BandPower(nn.Module):
         # A window's start still answers the frame before; training can fade it out.
         self.taper = nn.Parameter(torch.zeros(1, 1, 16))
         self.stretch = Resize(16, n_times, "linear")
+        # The inverse transform counts all but 0 Hz and the Nyquist rate twice.
+        once = 2 * torch.arange(len(frequencies)).repeat_interleave(2) % n_times == 0
+        self.register_buffer("doubled", 1.0 + once, persistent=False)
 
     def response(self) -> Tensor:
         """Give the filters' squared gains, (n_sources, n_frequencies)."""
@@ -66,11 +71,17 @@ class BandPower(nn.Module):
 
     def forward(self, sources: Tensor) -> Tensor:
         """Map (batch, n_sources, n_times) to log power, (batch, n_sources)."""
-        taper = self.stretch(self.taper)
+        n_times = sources.shape[-1]
+        tapered = sources * (4 * self.stretch(self.taper)).sigmoid()
+        gains = self.response().repeat_interleave(2, -1) / n_times
         # By Parseval's theorem this is the power after a circular convolution.
-        spectrum = torch.fft.rfft(sources * (4 * taper).sigmoid(), norm="ortho")
-        squares = torch.view_as_real(spectrum).flatten(2).square()
-        power = (squares * self.response().repeat_interleave(2, -1)).sum(-1)
+        spectrum = torch.fft.rfft(tapered.detach())
+        parts = torch.view_as_real(spectrum).flatten(2)
+        power = (parts * parts * gains).sum(-1)
+        if tapered.requires_grad:  # autograd would transform a padded, complex copy
+            parts.mul_(gains.detach() * self.doubled)  # which filters the spectrum
+            slopes = torch.fft.irfft(spectrum, n_times, norm="forward")
+            power = with_slopes(power, tapered, slopes)
         return (power + 1e-4).log()
 
 
@@ -193,10 +204,13 @@ class SignalEncoder(nn.Module):
         """
         spatial = self.spatial + self.personal[subjects] * (subjects > 0)[:, None, None]
         spatial = spatial / spatial.norm(dim=-1, keepdim=True)
-        sources = ((spatial @ whitening)[:, None] @ scaled)[active]
-        rhythms, waves = sources.split(self.sizes, dim=1)
-        rhythms = rhythms - rhythms.mean(-1, keepdim=True)
-        features = self.power(rhythms) + self.waveform(waves)
+        to_rhythms, to_waves = (spatial @ whitening)[:, None].split(self.sizes, dim=2)
+        band_power, *layers = self.power
+        rhythms = to_rhythms @ (scaled - scaled.mean(-1, keepdim=True))
+        features = band_power(rhythms.flatten(0, 1))[active.flatten()]
+        for layer in layers:
+            features = layer(features)
+        features = features + self.waveform((to_waves @ scaled)[active])
         if self.training:
             features = features + self.noise * torch.randn_like(features)
         return self.to_latent(features)

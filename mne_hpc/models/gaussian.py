@@ -23,7 +23,7 @@ class Gaussian(NamedTuple):
     @classmethod
     def from_map(cls, parameters: Tensor) -> "Gaussian":
         """Read the mean and the log-variance from the two halves of the channels."""
-        mean, log_variance = parameters.float().chunk(2, dim=-3)
+        mean, log_variance = parameters.float().contiguous().chunk(2, dim=-3)
         return cls(mean, log_variance.clamp(-_LOG_VARIANCE_LIMIT, _LOG_VARIANCE_LIMIT))
 
     def sample(self) -> Tensor:

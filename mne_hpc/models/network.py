@@ -42,7 +42,8 @@ class Rollout(NamedTuple):
     signals : Tensor, shape (..., n_chans, n_times)
         The decoded signals, in robust standard deviations.
     signal_error : Tensor, shape (..., n_chans, n_times)
-        Their difference from the scaled input; zero in bad channels.
+        Their difference from the scaled input; zero in bad channels. In training, these
+        two hold only the network's ``reconstructed`` share of the batch.
     kl : Tensor, shape (..., channels, rows, columns)
         Divergence from the prior of the latents that are decoded, in nats.
     latent_error : Tensor, shape (..., channels, rows, columns)
@@ -109,6 +110,9 @@ class HybridPredictiveNet(EEGModuleMixin, nn.Module):
         Whether the linear factor is part of the model.
     encoder : torch.nn.Module | callable | None
         A network to encode the signals with, or its class, in place of the built-in.
+    reconstructed : float
+        Share of a training batch's sequences, from the first on, whose signals are
+        decoded. In shuffled batches, a small share estimates that term at less cost.
     """
 
     n_chans: int
@@ -136,7 +140,10 @@ class HybridPredictiveNet(EEGModuleMixin, nn.Module):
         sample: bool = True,
         linear: bool = True,
         encoder: Encoder | None = None,
+        reconstructed: float = 1.0,
     ) -> None:
+        if not 0 < reconstructed <= 1:
+            raise ValueError(f"{reconstructed=} is not a share above 0 and up to 1.")
         height, width = mask_shape or (0, 0)
         if n_outputs not in (None, height * width):
             raise ValueError(f"{n_outputs=} is not the size of {mask_shape=}.")
@@ -152,6 +159,7 @@ class HybridPredictiveNet(EEGModuleMixin, nn.Module):
         )
         del n_outputs, n_chans, chs_info, n_times, input_window_seconds, sfreq
         self.mask_shape, self.sample = (height, width), sample
+        self.reconstructed = reconstructed
         self.architecture = {
             "n_latent_channels": n_latent_channels,
             "prednet_widths": list(prednet_widths),
@@ -307,24 +315,27 @@ class HybridPredictiveNet(EEGModuleMixin, nn.Module):
         latent_error = (Gaussian.from_map(predicted).mean - posterior.mean) * compared
 
         belief = Gaussian.from_map(forecast)
-        latents = self._draw(belief)
-        ahead = now = self._decode(latents, None, subjects)
+        drawn = [self._draw(belief)]
         if self.correction is not None:
             step = self.correction(forecast, observed) * compared
             belief = Gaussian.from_map(forecast + step)
-            latents = self._draw(belief)
-            now = self._decode(latents, bins, subjects)
-        decoded = self.signal_decoder(latents)
-        signal_error = (decoded - scaled) * good[:, None, :, None]
+            drawn.append(self._draw(belief))
+        latents, logits = drawn[-1], self._decode_masks(drawn)
+        ahead = now = self._decode_features(drawn[0], None, subjects)
+        if self.correction is not None:
+            now = self._decode_features(latents, bins, subjects)
+        some = slice(math.ceil(batch * self.reconstructed) if self.training else None)
+        decoded = self.signal_decoder(latents[some])
+        signal_error = (decoded - scaled[some]) * good[some, None, :, None]
         return Rollout(
-            now[0],
-            ahead[0],
+            logits[-1],
+            logits[0],
             decoded,
             signal_error,
             belief.kl(),
             latent_error,
-            now[1],
-            ahead[1],
+            now,
+            ahead,
         )
 
     def _read_signals(
@@ -357,22 +368,22 @@ class HybridPredictiveNet(EEGModuleMixin, nn.Module):
 
         return Gaussian(*map(pad, self.mask_encoder(masks))), pad(shown)
 
-    def _decode(
+    def _decode_masks(self, readouts: list[Tensor]) -> Sequence[Tensor]:
+        """Give each readout's logits, from one call of the decoder."""
+        if self.final_layer is None:
+            return [readouts[0].new_zeros(*readouts[0].shape[:2], 0, 0)]
+        return self.final_layer(torch.cat(readouts)).chunk(len(readouts))
+
+    def _decode_features(
         self, latents: Tensor, bins: Tensor | None, subjects: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Give the mask logits and the features."""
-        logits = features = latents.new_zeros(*latents.shape[:2], 0, 0)
-        if self.final_layer is not None:
-            logits = self.final_layer(latents)
-        if self.feature_decoder is not None and self.frame_encoder is not None:
-            fast = None
-            if bins is not None:
-                fast = self.frame_encoder(
-                    bins, self.scaler.whitener[subjects], subjects
-                )
-                fast = fast.unflatten(1, (latents.shape[1], -1))
-            features = self.feature_decoder(latents, fast)
-        return logits, features
+    ) -> Tensor:
+        if self.feature_decoder is None or self.frame_encoder is None:
+            return latents.new_zeros(*latents.shape[:2], 0, 0)
+        fast = None
+        if bins is not None:
+            fast = self.frame_encoder(bins, self.scaler.whitener[subjects], subjects)
+            fast = fast.unflatten(1, (latents.shape[1], -1))
+        return self.feature_decoder(latents, fast)
 
     def _draw(self, belief: Gaussian) -> Tensor:
         return belief.sample() if self.training and self.sample else belief.mean

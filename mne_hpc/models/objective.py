@@ -1,8 +1,8 @@
 """The training objective, term by term."""
 
 from torch import Tensor, nn
-from torch.nn import functional as F
 
+from .losses import cross_entropy, huber, squared
 from .network import Rollout
 
 
@@ -72,15 +72,10 @@ class Objective(nn.Module):
         dict of Tensor
             A scalar for each term.
         """
-        error = rollout.signal_error
         losses = {
-            "signal": (
-                error.square()
-                if self.squared_errors
-                else F.huber_loss(error, 0 * error.detach(), reduction="none")
-            ),
-            "kl": rollout.kl,
-            "latent": rollout.latent_error.square(),
+            "signal": (squared if self.squared_errors else huber)(rollout.signal_error),
+            "kl": rollout.kl.flatten(2).mean(2),
+            "latent": squared(rollout.latent_error),
         }
         terms = {}
         if ticks is not None:
@@ -88,9 +83,11 @@ class Objective(nn.Module):
             terms["corrected"] = _squared_error(rollout.features, ticks)
             terms["features"] = terms["corrected"]
         if rollout.forecast.numel():
-            losses["forecast"] = self._mask_loss(rollout.forecast, masks)
-            losses["corrected"] = self._mask_loss(rollout.corrected, masks)
-        terms |= {name: mean_over(loss, valid) for name, loss in losses.items()}
+            for name in self.weights.keys() & {"forecast", "corrected"}:
+                losses[name] = self._mask_loss(getattr(rollout, name), masks)
+        for name, loss in losses.items():
+            counted = valid[: len(loss)]
+            terms[name] = (loss * counted).sum() / counted.sum().clamp(min=1)
         return {name: terms[name] for name in self.weights}
 
     def forward(self, terms: dict[str, Tensor]) -> Tensor:
@@ -100,16 +97,11 @@ class Objective(nn.Module):
 
     def _mask_loss(self, logits: Tensor, masks: Tensor) -> Tensor:
         if self.squared_errors:
-            return (logits.sigmoid() - masks).square()
-        return F.binary_cross_entropy_with_logits(logits, masks, reduction="none")
+            return squared(logits.sigmoid() - masks)
+        return cross_entropy(logits, masks)
 
 
 def _squared_error(predicted: Tensor, truth: Tensor) -> Tensor:
     known = truth.isfinite()
     errors = (predicted - truth.nan_to_num()).square()
     return (errors * known).sum() / known.sum().clamp(min=1)
-
-
-def mean_over(values: Tensor, steps: Tensor) -> Tensor:
-    """Average (batch, n_steps, ...) over the steps marked in (batch, n_steps)."""
-    return (values.flatten(2).mean(2) * steps).sum() / steps.sum().clamp(min=1)

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .maps import as_maps
+
 
 class LayerState(NamedTuple):
     """One layer's units, each of shape (batch, channels, height, width)."""
@@ -73,7 +75,7 @@ class PredNet(nn.Module):
         state, (batch, _, rows, columns) = [], like.shape
         for target, width in zip(self.target_widths, self.widths, strict=True):
             units = [
-                like.new_zeros(batch, n, rows, columns)
+                like.new_zeros(batch, rows, columns, n).movedim(3, 1)
                 for n in (width, width, 2 * target)
             ]
             state.append(LayerState(*units))
@@ -121,11 +123,11 @@ class PredNet(nn.Module):
         Tensor, shape (batch, n_steps, n_channels, height, width)
             The predictions. The first step's is zero.
         """
-        state = self.start(targets[:, 0])
-        predictions = [torch.zeros_like(targets[:, 0])]
-        for step in range(targets.shape[1] - 1):
+        steps = as_maps(targets.transpose(0, 1)).chunk(targets.shape[1])
+        state, predictions = self.start(steps[0]), [torch.zeros_like(steps[0])]
+        for step, given in enumerate(steps[:-1]):
             seen = observed[:, step, None, None, None]
-            target = torch.where(seen, targets[:, step], predictions[-1])
+            target = torch.where(seen, given, predictions[-1])
             state = self.pass_errors_up(target, predictions[-1], state)
             state = self.pass_representations_down(state)
             predictions.append(self.predictors[0](state[0].representation))
