@@ -1,18 +1,18 @@
 """The default model, its parts and its peers on real recordings, in one run.
 
-The peers need pyriemann and pyntbci.
+The peers need cebra, mtrf and pyntbci. With more than one job, each has one thread.
 """
 
 import argparse
+import time
 from pathlib import Path
 from typing import Any
 
 import mne
-import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 from real_peers import PEERS
-from real_tasks import TASKS
+from real_tasks import TASKS, mismatched
 
 from mne_hpc import HybridPredictiveCoder, RidgeDecoder
 
@@ -29,6 +29,7 @@ def measure(task: str, name: str, seed: int, folder: Path) -> list[dict[str, Any
     splits, figures = TASKS[task]
     peers, rows = {peer.__name__: peer for peer in PEERS[task]}, []
     for split in splits(folder):
+        start = time.perf_counter()
         if name in peers:
             model = peers[name](split)
         elif name == "RidgeDecoder":
@@ -36,7 +37,8 @@ def measure(task: str, name: str, seed: int, folder: Path) -> list[dict[str, Any
         else:
             params = VARIANTS.get(name, {})
             model = HybridPredictiveCoder(random_state=seed, **params).fit(*split[:2])
-        results = {name: figures(model, split)}
+        seconds = time.perf_counter() - start
+        results = {name: {"seconds to fit": seconds} | figures(model, split)}
         # Only these have unseen stimuli; the others' chance level is 0.5.
         if name == "default" and task in ("cvep", "gaze"):
             results["default, mismatched"] = figures(model, mismatched(split, seed))
@@ -46,22 +48,6 @@ def measure(task: str, name: str, seed: int, folder: Path) -> list[dict[str, Any
             for figure, value in found.items()
         ]
     return rows
-
-
-def mismatched(split: Any, seed: int) -> Any:
-    """Give each test epoch its subject's signals from another stimulus."""
-    test, truth, rng = *split[2:], np.random.default_rng(seed)
-    metadata = test.metadata
-    subjects = (
-        np.zeros(len(test)) if metadata is None else metadata["subject"].to_numpy()
-    )
-    shown = np.unique(truth.reshape(len(test), -1), axis=0, return_inverse=True)[1]
-    donors = [
-        rng.choice(np.flatnonzero((subjects == subject) & (shown != own)))
-        for subject, own in zip(subjects, shown, strict=True)
-    ]
-    other = mne.EpochsArray(test.get_data()[donors], test.info, metadata=metadata)
-    return *split[:2], other, truth
 
 
 def main() -> None:

@@ -3,20 +3,27 @@
 Each takes a split, and returns something with the methods that the task's figures need.
 """
 
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
 import mne
 import numpy as np
+import torch
 from real_tasks import GAZE_VOLTS, Split, all_codes, classes
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 
 def _trials(epochs: mne.BaseEpochs) -> np.ndarray:
     windows = np.stack(np.split(1e6 * epochs.get_data(), 4, -1), 1)
     return windows.reshape(-1, *windows.shape[2:])
+
+
+def _waveforms(trials: np.ndarray) -> np.ndarray:
+    return trials.reshape(len(trials), -1, 4).mean(-1)
 
 
 def _as_masks(classifier: Any, describe: Any, split: Split) -> SimpleNamespace:
@@ -32,11 +39,7 @@ def _as_masks(classifier: Any, describe: Any, split: Split) -> SimpleNamespace:
 
 def lda(split: Split) -> SimpleNamespace:
     """Fit shrinkage LDA to means of four samples."""
-
-    def describe(trials: np.ndarray) -> np.ndarray:
-        return trials.reshape(len(trials), -1, 4).mean(-1)
-
-    return _as_masks(LinearDiscriminantAnalysis("lsqr", "auto"), describe, split)
+    return _as_masks(LinearDiscriminantAnalysis("lsqr", "auto"), _waveforms, split)
 
 
 def riemann(split: Split) -> SimpleNamespace:
@@ -73,28 +76,6 @@ def _people(epochs: mne.BaseEpochs) -> list[np.ndarray]:
     return list(epochs.metadata.groupby("subject").indices.values())
 
 
-def backward_ridge(split: Split) -> SimpleNamespace:
-    """Fit each person's ridge regression on the 0.3 s of EEG after each frame."""
-
-    def describe(epochs: mne.BaseEpochs) -> np.ndarray:
-        x = np.pad(1e5 * epochs.get_data(), [(0, 0), (0, 0), (0, 72)])
-        lagged = x[..., np.arange(0, 2400, 4)[:, None] + np.arange(0, 72, 2)]
-        return lagged.swapaxes(1, 2).reshape(600 * len(x), -1)
-
-    train, y = split[:2]
-    models = [
-        RidgeCV(np.logspace(0, 6, 7)).fit(describe(train[rows]), y[rows].ravel())
-        for rows in _people(train)
-    ]
-
-    def predict(test: mne.BaseEpochs) -> np.ndarray:
-        pairs = zip(models, _people(test), strict=True)
-        decoded = [model.predict(describe(test[rows])) for model, rows in pairs]
-        return np.concatenate(decoded).reshape(len(test), -1, 1)
-
-    return SimpleNamespace(predict=predict)
-
-
 def rcca(split: Split, codes: np.ndarray | None = None) -> SimpleNamespace:
     """Fit each person's reconvolution CCA, with PyntBCI."""
     from pyntbci.classifiers import rCCA
@@ -122,10 +103,115 @@ def rcca(split: Split, codes: np.ndarray | None = None) -> SimpleNamespace:
     return SimpleNamespace(identify=identify)
 
 
+def _by_person(split: Split, fit: Callable[..., Any]) -> SimpleNamespace:
+    """Fit a decoder of luminance to each person's (n_epochs, n_times, n_chans)."""
+    train, y = split[:2]
+
+    def signals(epochs: mne.BaseEpochs) -> np.ndarray:
+        return 1e5 * epochs.get_data().swapaxes(1, 2)
+
+    decoders = [fit(signals(train[rows]), y[rows]) for rows in _people(train)]
+
+    def predict(test: mne.BaseEpochs) -> np.ndarray:
+        pairs = zip(decoders, _people(test), strict=True)
+        return np.concatenate([decode(signals(test[rows])) for decode, rows in pairs])
+
+    return SimpleNamespace(predict=predict)
+
+
+def mtrfpy(split: Split) -> SimpleNamespace:
+    """Fit mTRFpy's backward model at 120 Hz, with its cross-validated penalty."""
+    from mtrf.model import TRF
+
+    def halve(x: np.ndarray) -> list[np.ndarray]:
+        return list((x[:, ::2] + x[:, 1::2]) / 2)
+
+    def fit(x: np.ndarray, y: np.ndarray) -> Callable[..., np.ndarray]:
+        model, penalties = TRF(direction=-1), np.logspace(-4, 2, 7)
+        shown = list((y - y.mean()).repeat(2, 1).astype(float))
+        model.train(shown, halve(x), 120, 0, 0.3, penalties, k=5, seed=0, verbose=False)
+        return lambda x: np.array(halve(np.array(model.predict(response=halve(x)))))
+
+    return _by_person(split, fit)
+
+
+def _embed(
+    x: np.ndarray, labels: np.ndarray, architecture: str
+) -> Callable[..., np.ndarray]:
+    """Train CEBRA on (n_epochs, n_times, n_chans), with a label for each time."""
+    from cebra import CEBRA
+
+    torch.manual_seed(0)
+    model = CEBRA(
+        architecture,
+        device="cpu",
+        max_iterations=500,
+        batch_size=256,
+        learning_rate=3e-3,
+        output_dimension=8,
+    ).fit(np.concatenate(x), np.concatenate(labels))
+    return lambda x: np.array([model.transform(epoch) for epoch in x])
+
+
+def cebra_on_features(split: Split) -> SimpleNamespace:
+    """Train CEBRA on the luminance at 60 Hz, and read it out by ridge regression."""
+
+    def frames(x: np.ndarray) -> np.ndarray:
+        # Its ten frames are centred 0.1 s after the one to decode, and keep all
+        # samples.
+        later = np.pad(x, [(0, 0), (0, 24), (0, 0)])[:, 24:]
+        return later.reshape(len(x), 600, -1)
+
+    def fit(x: np.ndarray, y: np.ndarray) -> Callable[..., np.ndarray]:
+        embed = _embed(frames(x), y.ravel().astype(int)[None], "offset10-model")
+        readout = RidgeCV().fit(np.concatenate(embed(frames(x))), y.ravel())
+        return lambda x: readout.predict(np.concatenate(embed(frames(x)))).reshape(
+            len(x), -1, 1
+        )
+
+    return _by_person(split, fit)
+
+
+def cebra_on_trials(split: Split) -> SimpleNamespace:
+    """Train CEBRA on each trial's waveform and class, with a logistic readout."""
+    labels = classes(split[1], split[1])[0].astype(int)
+
+    scaler = StandardScaler().fit(known := _waveforms(_trials(split[0])))
+    embed = _embed(scaler.transform(known)[None], labels[None], "offset1-model")
+
+    def describe(trials: np.ndarray) -> np.ndarray:
+        return embed(scaler.transform(_waveforms(trials))[None])[0]
+
+    return _as_masks(LogisticRegression(), describe, split)
+
+
+def mtrfpy_on_trials(split: Split) -> SimpleNamespace:
+    """Fit mTRFpy's backward model from each trial's waveform to its class."""
+    from mtrf.model import TRF
+
+    labels, contrast = classes(split[1], split[1])
+
+    def describe(epochs: mne.BaseEpochs) -> np.ndarray:
+        return _waveforms(_trials(epochs))
+
+    # The lags are in the columns already, since the stimulus is known at onsets alone.
+    folds = [np.array_split(a, 5) for a in (labels[:, None] - 0.5, describe(split[0]))]
+    model = TRF(direction=-1)
+    model.train(*folds, 1, 0, 0, np.logspace(0, 6, 7), verbose=False)
+
+    def predict(test: mne.BaseEpochs) -> np.ndarray:
+        return (
+            model.predict(response=[describe(test)])[0].reshape(-1, 4, 1, 1) * contrast
+        )
+
+    return SimpleNamespace(predict=predict)
+
+
+_OF_TRIALS = [lda, riemann, mtrfpy_on_trials, cebra_on_trials]
 PEERS = {
-    "cvep": [backward_ridge, rcca],
+    "cvep": [mtrfpy, cebra_on_features, rcca],
     "gaze": [blobs],
-    "spatial": [lda, riemann],
-    "left-right": [lda, riemann],
-    "N170": [lda, riemann],
+    "spatial": _OF_TRIALS,
+    "left-right": _OF_TRIALS,
+    "N170": _OF_TRIALS,
 }

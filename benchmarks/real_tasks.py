@@ -64,6 +64,20 @@ def cvep_splits() -> Iterator[Split]:
     yield epochs[~test], luminance[~test], epochs[test], luminance[test]
 
 
+def mismatched(split: Split, seed: int) -> Split:
+    """Give each test epoch its subject's signals from another stimulus."""
+    test, truth, rng = *split[2:], np.random.default_rng(seed)
+    metadata = test.metadata
+    subjects = metadata["subject"].to_numpy()
+    shown = np.unique(truth.reshape(len(test), -1), axis=0, return_inverse=True)[1]
+    donors = [
+        rng.choice(np.flatnonzero((subjects == subject) & (shown != own)))
+        for subject, own in zip(subjects, shown, strict=True)
+    ]
+    other = mne.EpochsArray(test.get_data()[donors], test.info, metadata=metadata)
+    return *split[:2], other, truth
+
+
 def classes(masks: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Tell which of the two ``known`` masks each one is, and give their difference."""
     first, second = np.unique(known.reshape(-1, *known.shape[2:]), axis=0)

@@ -1,3 +1,4 @@
+import copy
 import pickle
 import random
 
@@ -23,6 +24,7 @@ from mne_hpc import (
     SeenStimulusWarning,
     StimulusKFold,
     WindowEpocher,
+    datasets,
 )
 from mne_hpc.data.masks import attach_masks
 
@@ -94,12 +96,36 @@ def test_paper_objective_is_as_written(viewing):
     epochs, masks = viewing
     model = quick(objective="paper", patience=None).fit(epochs, masks)
     assert type(model.optimizer_) is torch.optim.Adam
-    assert set(model.criterion_.weights.values()) == {1}
     assert model.get_iterator(model.get_dataset(epochs), training=True).drop_cue == 0
     forecast = model.forecast(epochs, masks)
     np.testing.assert_array_equal(model.predict(epochs, masks), forecast)
     squared = ((forecast - masks)[model.valid_index_] ** 2).mean()
     assert model.history[-1, "valid_forecast"] == pytest.approx(squared, rel=1e-4)
+
+
+def test_paper_objective_reconstructs_the_cue_and_uses_the_signals():
+    masks = datasets.simulate_masks(24, 32, (8, 8), random_state=0)
+    epochs, masks = datasets.simulate_viewer(
+        masks, 1, 2, sfreq=32, n_eeg=2, random_state=0
+    )
+    model = quick(objective="paper", max_epochs=15).fit(epochs[:18], masks[:18])
+    truth = masks[18:]
+
+    def errors(signals):
+        squares = (model.forecast(signals, truth) - truth) ** 2
+        by_step = squares.reshape(-1, 4, 64).mean((0, 2))
+        return by_step / np.mean((model.mean_mask_ - truth) ** 2)
+
+    own, mismatched = errors(epochs[18:]), errors(epochs[18:][::-1])
+    assert own[0] < 0.6
+    assert own[2:].mean() < 0.9 * min(1, mismatched[2:].mean())
+
+
+def test_optimiser_settings_given_after_a_fit_reach_the_next(viewing, fitted):
+    model = copy.deepcopy(fitted).set_params(optimizer__weight_decay=0.125)
+    assert model.optimizer_.param_groups[0]["weight_decay"] == 0.125
+    refitted = clone(model).fit(*viewing, epochs=1)
+    assert refitted.optimizer_.param_groups[0]["weight_decay"] == 0.125
 
 
 def test_validation_holds_out_whole_stimuli_and_teaches_no_scale(viewing, fitted):

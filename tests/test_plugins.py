@@ -67,6 +67,42 @@ def test_an_encoder_instance_is_copied(data):
         model.fit(data[0].copy().pick("eeg"), data[1])
 
 
+def test_an_encoder_that_needs_the_channels_gets_them(data, tmp_path):
+    DGCNN = pytest.importorskip("braindecode.models.dgcnn").DGCNN
+    epochs, masks = data[0].copy().pick("eeg"), data[1]
+    model = HybridPredictiveCoder(
+        encoder=DGCNN, max_epochs=1, batch_size=4, checkpoint_dir=tmp_path / "fits"
+    )
+    predicted = model.fit(epochs, masks).predict(epochs)
+    given = model.network.signal_encoder.model.chs_info
+    np.testing.assert_array_equal(
+        [channel["loc"] for channel in given], [c["loc"] for c in epochs.info["chs"]]
+    )
+    model.save(tmp_path / "model")
+    loaded = HybridPredictiveCoder.load(tmp_path / "model", encoder=DGCNN)
+    for other in (loaded, pickle.loads(pickle.dumps(model))):
+        np.testing.assert_array_equal(other.predict(epochs), predicted)
+    with pytest.raises(
+        ValueError, match=r"DGCNN cannot read .* 4 channels have no position"
+    ):
+        model.fit(epochs.set_montage(None), masks)
+
+
+def test_trained_weights_are_fine_tuned_and_new_ones_are_not(data):
+    model = HybridPredictiveCoder(max_epochs=1, batch_size=4, random_state=0)
+
+    def train(encoder, **params):
+        model.set_params(encoder=encoder, **params).fit(*data)
+        after = model.network.signal_encoder.model
+        pairs = zip(encoder.parameters(), after.parameters(), strict=True)
+        return after, max((a - b).abs().max().item() for a, b in pairs)
+
+    trained, moved = train(ShallowFBCSPNet(n_chans=8, n_times=128, n_outputs=5))
+    assert moved > 0.02
+    assert 0 < train(trained)[1] < 0.004
+    assert train(trained, optimizer__param_groups=[])[1] > 0.02
+
+
 def test_own_function_is_cached_only_under_a_name(tmp_path, write_video):
     video = write_video(tmp_path / "a.mp4", [0, 0, 200, 250], rate=1)
     calls = []

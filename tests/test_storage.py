@@ -189,6 +189,33 @@ def test_an_unfinished_checkpoint_of_format_1_finishes(tmp_path):
     assert 0.8 < np.corrcoef(*(x.ravel() for x in pair))[0, 1] < 1
 
 
+def trained_encoder():
+    net = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.LayerNorm(32))
+    net[1].weight.data = torch.arange(32) / 16
+    return net
+
+
+@pytest.mark.parametrize(
+    ("params", "former"),
+    [
+        (
+            {"objective": "paper"},
+            dict(criterion__kl=1, criterion__latent=1, criterion__signal=1, lr=1e-3),
+        ),
+        ({"encoder": trained_encoder()}, {"optimizer__param_groups": []}),
+    ],
+)
+def test_a_checkpoint_is_resumed_only_with_the_defaults_of_its_day(
+    tmp_path, params, former
+):
+    folder = shutil.copytree(FORMATS / "3-first-defaults", tmp_path / "checkpoints")
+    for more, trained in (({}, [True, True]), (former, [False, True])):
+        model = HybridPredictiveCoder(checkpoint_dir=folder, **TINY | params | more)
+        history = model.fit(*frozen_data()).history
+        assert [bool(row["batches"]) for row in history] == trained
+        assert len(list(folder.iterdir())) == 3
+
+
 def test_a_model_of_format_1_can_be_used_and_saved_again(tmp_path):
     model = HybridPredictiveCoder.load(FORMATS / "1" / "model.safetensors")
     assert np.isfinite(model.score_samples(*frozen_data())).all()

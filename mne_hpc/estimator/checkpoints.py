@@ -14,7 +14,7 @@ from torch import Tensor
 from ..data.windows import Windows
 from .fitted import PREFIX
 from .format1 import find_checkpoint
-from .identity import name_fit
+from .identity import against_first_defaults, name_fit
 from .storage import brief_history, read_file, write_file
 
 
@@ -40,6 +40,7 @@ class Checkpoint(Callback):
         folder = Path(net.checkpoint_dir).expanduser()
         folder.mkdir(parents=True, exist_ok=True)
         params = clone(net).changed_params() | {"max_epochs": n_passes}
+        params = against_first_defaults(params, windows)
         codes = pd.factorize(np.ravel([] if groups is None else groups))[0]
         self.path = folder / f"{name_fit(params, windows, codes)}.safetensors"
         self.stored_: dict[str, Any] = {}

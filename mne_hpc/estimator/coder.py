@@ -1,6 +1,7 @@
 """The estimator that users fit."""
 
 import math
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -36,7 +37,7 @@ from .exposure import Exposure
 from .fitted import PREFIX, Fitted
 from .preparation import carry_over, learn_scaling, network_sizes, split_sequences
 from .readouts import belief, loss_terms, network_beliefs, run
-from .recipes import RECIPES, Recipe
+from .recipes import FINE_TUNING_RATE, RECIPES, Recipe
 from .responses import evoked_response, expected_signals
 from .saving import load_model, save_model
 from .scores import ground_truth, mask_evidence, skill
@@ -51,6 +52,7 @@ _PARTS = {
     "iterator_valid": SequenceLoader,
 }
 _SHAPING = ("module", "encoder", "objective", "use_signals", "follow_gain", "compile")
+_KEPT = re.compile(r"lr|encoder|optimizer|optimizer__(?!param_groups__).+")
 _FEATURES_BESIDE_MASKS = 0.2  # their weight in the loss
 
 
@@ -78,7 +80,7 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
     encoder : type | callable | torch.nn.Module | None
         A Braindecode model to encode each window's signals with, in place of the
         built-in encoder: its class, a :func:`functools.partial` of it, or an instance,
-        which is copied.
+        which is copied. Pretrained weights are fine-tuned at a rate of at most 0.0003.
     readout : "corrected" | "forecast"
         What :meth:`predict`, :meth:`score` and early stopping use. Changing it needs
         no refit.
@@ -815,9 +817,9 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
         if any(name.startswith(_SHAPING) for name in params):
             self.initialized_, self.state_ = False, "empty"
             self.__dict__.pop("spec_", None)
-        # skorch would hand lr to the running optimiser alone, and take an encoder for
-        # a part of its own.
-        own = {n: params.pop(n) for n in params.keys() & {"lr", "optimizer", "encoder"}}
+        # skorch would hand the optimiser's settings to the running one alone, so that
+        # the next fit forgets them, and take an encoder for a part of its own.
+        own = {n: params.pop(n) for n in list(params) if _KEPT.fullmatch(n)}
         self.__dict__.update(own)
         super().set_params(**params)
         if own and self._has_weights():
@@ -879,7 +881,8 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
             params |= getattr(self.recipe, prefix)
         if prefix == "module" and spec:
             params |= network_sizes(spec, self.linear_) | self.architecture_
-            params |= {} if self.encoder is None else {"encoder": self.encoder}
+            if self.encoder is not None:
+                params |= {"encoder": self.encoder, "chs_info": spec.make_info()["chs"]}
         if prefix == "criterion" and spec and spec.mask_shape and spec.n_features:
             params["features"] = _FEATURES_BESIDE_MASKS
         if prefix == "iterator_train" and not self.use_signals and self.use_cue:
@@ -887,6 +890,9 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
         if prefix == "optimizer":
             params["lr"] = self.recipe.lr if self.lr is None else self.lr
             params |= self.recipe.optimizer if self.optimizer is None else {}
+            if spec and getattr(self.network.signal_encoder, "pretrained", False):
+                gentle = {"lr": min(params["lr"], FINE_TUNING_RATE)}
+                params["param_groups"] = [("*signal_encoder.model.*", gentle)]
         return params | super().get_params_for(prefix)
 
     def initialize_module(self) -> Self:

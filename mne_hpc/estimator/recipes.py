@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+FINE_TUNING_RATE = 3e-4  # the most that a pretrained encoder gets
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -39,13 +41,19 @@ RECIPES = {
     ),
     "paper": Recipe(
         module=dict(correct=False, drop_prob=0.0, linear=False),
+        # The weights and the rate are the best of benchmarks/paper.py --search.
         criterion=dict(
-            squared_errors=True, forecast=1, corrected=0, signal=1, kl=1, latent=1
+            squared_errors=True,
+            forecast=1,
+            corrected=0,
+            signal=5e-4,
+            kl=2e-3,
+            latent=2e-3,
         ),
         iterator_train=dict(shuffle=True),
         optimizer=dict(fused=True),
         optimizer_class=torch.optim.Adam,
-        lr=1e-3,
+        lr=3e-3,
         one_cycle=False,
         watches_loss=True,
     ),

@@ -157,7 +157,7 @@ class HybridPredictiveNet(EEGModuleMixin, nn.Module):
             input_window_seconds=input_window_seconds,
             sfreq=sfreq,
         )
-        del n_outputs, n_chans, chs_info, n_times, input_window_seconds, sfreq
+        del n_outputs, n_chans, n_times, input_window_seconds, sfreq
         self.mask_shape, self.sample = (height, width), sample
         self.reconstructed = reconstructed
         self.architecture = {
@@ -189,7 +189,9 @@ class HybridPredictiveNet(EEGModuleMixin, nn.Module):
                 drop_prob=drop_prob,
             )
             if encoder is None
-            else ExternalEncoder(encoder, sizes | {"n_outputs": n_features}, latent)
+            else ExternalEncoder(
+                encoder, sizes | {"n_outputs": n_features}, latent, chs_info
+            )
         )
         self.mask_encoder = (
             PartsEncoder(layout.n_parts * layout.n_features, latent)

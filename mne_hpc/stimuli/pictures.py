@@ -98,5 +98,6 @@ def _scale_grey(values: np.ndarray, file: Image.Image) -> Image.Image:
     grey = np.round(values * (255 / white)).clip(0, 255).astype(np.uint8)
     if tags.get(Tag.PhotometricInterpretation) == 0:  # zero is white
         grey = 255 - grey
-    opaque = values != file.info.get("transparency", -1)
+    # NumPy 2.0 crashes on comparing unsigned values with a negative Python integer.
+    opaque = values != np.int64(file.info.get("transparency", -1))
     return Image.fromarray(np.dstack([grey, opaque * np.uint8(255)]))

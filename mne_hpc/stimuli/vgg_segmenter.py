@@ -90,6 +90,8 @@ class VGGSegmenter(BaseSegmenter):
     def _uses_bfloat16(self) -> bool:
         if self.bfloat16 != "auto":
             return bool(self.bfloat16)
+        if not hasattr(torch.cpu, "get_capabilities"):  # older PyTorch cannot tell
+            return False
         cpu = torch.cpu.get_capabilities()
         native = cpu.get("avx512_bf16", False) or cpu.get("amx_bf16", False)
         return bool(native) and resolve_device(self.device) == "cpu"
