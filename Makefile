@@ -1,13 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST = OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
 
-.PHONY: demo test lint doc
+.PHONY: demo test test-slow test-floors lint doc
 
 demo: .venv/installed
 	MPLBACKEND=agg $(BIN)/python examples/plot_1_quick_start.py
 
 test: .venv/installed
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/installed
+	$(PYTEST) -m slow
+
+test-floors: BIN := .venv-floors/bin
+test-floors: .venv-floors/installed
+	$(PYTEST)
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -21,4 +29,13 @@ doc: .venv/installed
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+# The oldest release that each bound allows. torchaudio does not say which torch it needs.
+.venv-floors/installed: pyproject.toml
+	$(PYTHON) -m venv --clear .venv-floors
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN) --compile-bytecode \
+		--resolution lowest-direct --editable ".[dask,detr,live]" "torchaudio>=2.6"
+	$(BIN)/uv pip install --quiet --python $(BIN) --editable ".[test]"
 	touch $@

@@ -10,6 +10,7 @@ import torch
 from real_tasks import auc
 
 from mne_hpc import HybridPredictiveCoder, datasets
+from mne_hpc.datasets.montage import standard_info
 
 LAYOUTS = [(1, 128), (4, 200), (30, 100)]  # a window's seconds, and its rate in Hz
 CHANNELS = "Fp1 Fp2 F7 F3 F4 F8 T7 C3 Cz C4 T8 P3 Pz P4 O1 O2".split()  # noqa: SIM905
@@ -18,7 +19,7 @@ CHANNELS = "Fp1 Fp2 F7 F3 F4 F8 T7 C3 Cz C4 T8 P3 Pz P4 O1 O2".split()  # noqa: 
 def train(encoder: type, seconds: int, sfreq: int) -> None:
     """Make ten updates, and check that the prediction follows the signals."""
     rng = np.random.default_rng(0)
-    info = mne.create_info(CHANNELS, sfreq, "eeg").set_montage("standard_1020")
+    info = standard_info(CHANNELS, sfreq)
     epochs = mne.EpochsArray(rng.normal(0, 1e-5, (2, 16, 2 * seconds * sfreq)), info)
     model = HybridPredictiveCoder(
         encoder=encoder,

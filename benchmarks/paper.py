@@ -17,16 +17,14 @@ from scipy.stats import ttest_1samp
 from mne_hpc import HybridPredictiveCoder, RidgeDecoder, datasets
 
 PAPER = {"objective": "paper"}
-STOPPED = PAPER | {"max_epochs": 2000, "patience": 50}
+ONES = {f"criterion__{term}": 1 for term in ("kl", "latent", "signal")} | {"lr": 1e-3}
 MODELS: dict[str, dict[str, Any]] = {
-    "paper, every weight 1": STOPPED
-    | {f"criterion__{term}": 1 for term in ("kl", "latent", "signal")}
-    | {"lr": 1e-3},
-    "paper, 20 passes": PAPER,
-    "paper, early stopping": STOPPED,
+    "paper": PAPER,
+    "paper, up to 100 passes": PAPER | {"max_epochs": 100},
+    "paper, every weight 1": PAPER | ONES | {"max_epochs": 100},
     "default": {},
     "ridge": {},
-    "paper, 2000 passes": STOPPED | {"patience": None},
+    "paper, 2000 passes": PAPER | {"max_epochs": 2000, "patience": None},
 }
 
 
@@ -78,7 +76,7 @@ def test(task: str, folder: Path, name: str) -> str:
 
     own = errors(model := fit(), split)
     controls = {"mismatched": errors(model, mismatched(split, 0))}
-    if "patience" not in MODELS[name] or MODELS[name]["patience"]:
+    if "2000" not in name:  # which would double the longest run
         controls["no signals"] = errors(fit(use_signals=False), split)
     text = (
         f"{task}, {name}: steps {own.mean(0).round(2)}, hidden {own[:, 1:].mean():.3f}"

@@ -370,6 +370,7 @@ def real_study(name, tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_ds005662(tmp_path, write_video):
     root = real_study("ds005662", tmp_path)
     clip = write_video(tmp_path / "clip.mp4", range(18), rate=30)

@@ -92,6 +92,7 @@ def test_failures_are_one_line_and_exit_with_1(
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_command_by_itself(tmp_path):
     def call(*words):
         command = [sys.executable, "-m", "mne_hpc", *words]

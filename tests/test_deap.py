@@ -387,6 +387,7 @@ def test_moabb_and_braindecode(original):
     assert [len(run) for run in windows.datasets] == [8] * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("switch", [[], ["--paper"]])
 def test_the_papers_experiment_runs(original, videos, tmp_path, monkeypatch, switch):
     (tmp_path / "videos").mkdir()

@@ -61,6 +61,7 @@ def test_setting_the_device_moves_a_fitted_model(fitted):
     assert weight.is_meta
 
 
+@pytest.mark.slow
 def test_importing_the_model_gives_no_warning():
     code = "from mne_hpc import HybridPredictiveCoder"
     done = subprocess.run(

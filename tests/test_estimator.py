@@ -30,7 +30,8 @@ from mne_hpc.data.masks import attach_masks
 
 
 def quick(**params):
-    return HybridPredictiveCoder(**{"max_epochs": 3, "random_state": 0} | params)
+    usual = {"max_epochs": 2, "batch_size": 8, "random_state": 0}
+    return HybridPredictiveCoder(**usual | params)
 
 
 def with_data(epochs, data):
@@ -108,7 +109,9 @@ def test_paper_objective_reconstructs_the_cue_and_uses_the_signals():
     epochs, masks = datasets.simulate_viewer(
         masks, 1, 2, sfreq=32, n_eeg=2, random_state=0
     )
-    model = quick(objective="paper", max_epochs=15).fit(epochs[:18], masks[:18])
+    model = quick(objective="paper", max_epochs=15, batch_size=32).fit(
+        epochs[:18], masks[:18]
+    )
     truth = masks[18:]
 
     def errors(signals):
@@ -264,9 +267,7 @@ def test_model_selection_without_y(viewing):
     epochs, masks = viewing
     windows = attach_masks(WindowEpocher().transform(epochs), masks)
     grid = {"module__n_latent_channels": [2, 4]}
-    search = GridSearchCV(
-        quick(), grid, cv=StimulusKFold(2), n_jobs=2, error_score="raise"
-    )
+    search = GridSearchCV(quick(), grid, cv=StimulusKFold(2), error_score="raise")
     assert np.isfinite(search.fit(windows).cv_results_["mean_test_score"]).all()
     folds = list(StimulusKFold(2).split(windows))
     train, test = folds[0]

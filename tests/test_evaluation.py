@@ -1,3 +1,5 @@
+import copy
+
 import mne
 import numpy as np
 import pandas as pd
@@ -40,9 +42,13 @@ def run(estimator, *data, **options):
     )
 
 
-def test_a_planted_signal_is_found_and_tabulated():
-    epochs, masks = simulate()
-    result = run(make_pipeline(WindowEpocher(), RidgeDecoder()), epochs, masks)
+@pytest.fixture(scope="module")
+def found():
+    return run(make_pipeline(WindowEpocher(), RidgeDecoder()), *simulate())
+
+
+def test_a_planted_signal_is_found_and_tabulated(found):
+    result, masks = found, simulate()[1]
     assert result.p_value < 0.01
     assert "simulated signals help decoding" in str(result)
     scores = result.scores
@@ -76,8 +82,8 @@ def test_drift_without_a_signal_gives_no():
     assert result.verdict.count("are not shown to help") == 2
 
 
-def test_a_gain_needs_both_tests():
-    result = run(RidgeDecoder(), *simulate())
+def test_a_gain_needs_both_tests(found):
+    result = copy.deepcopy(found)
     totals = result.totals
     own = totals["model"] == "model"
     result.totals = pd.concat(
@@ -91,8 +97,8 @@ def test_a_gain_needs_both_tests():
     assert "no clear gain over the best control, 'no signals'" in result.verdict
 
 
-def test_a_gain_that_the_test_misses_is_told():
-    result = run(RidgeDecoder(), *simulate())
+def test_a_gain_that_the_test_misses_is_told(found):
+    result = copy.deepcopy(found)
     result.tracking.flips.iloc[0] = 0
     assert not result.verdicts["helps"].any()
     assert "decoding (the model beats every control" in result.verdict
@@ -159,7 +165,7 @@ def test_shared_videos_are_recognised_by_their_masks():
 
 
 def test_splitters_that_leak_and_too_little_to_test():
-    data = simulate(6)
+    data = simulate(4)
     with pytest.raises(ValueError, match="stimulus simulated-01 on both sides"):
         run(RidgeDecoder(), *data, cv=KFold(2))
     for cv in (GroupKFold(2), LeaveOneGroupOut()):
@@ -174,7 +180,12 @@ def test_splitters_that_leak_and_too_little_to_test():
 
 @pytest.mark.parametrize(
     ("estimator", "kind"),
-    [(RidgeDecoder(), "eeg"), (HybridPredictiveCoder(max_epochs=3), "eog")],
+    [
+        (RidgeDecoder(), "eeg"),
+        pytest.param(
+            HybridPredictiveCoder(max_epochs=3), "eog", marks=pytest.mark.slow
+        ),
+    ],
 )
 def test_the_signal_is_attributed_to_its_channels(estimator, kind):
     epochs, masks = simulate(16, 1, {kind: 2}, duration=32)
@@ -199,6 +210,7 @@ def test_a_channel_with_a_twin_adds_nothing_unique():
     assert twins["alone"] > single["alone"] / 2
 
 
+@pytest.mark.slow
 def test_pooling_costs_nothing_where_heads_differ():
     epochs, masks = simulate(14, 6, duration=24, n_eeg=8, sfreq=64, seed=1)
     data, video = (epochs.pick("eeg"), masks), np.tile(np.arange(14), 6)
@@ -221,6 +233,7 @@ def test_the_control_without_signals_ignores_them(viewing):
     )
 
 
+@pytest.mark.slow
 def test_processes_and_dask_give_the_same_scores(viewing):
     distributed = pytest.importorskip("distributed")
     model = HybridPredictiveCoder(max_epochs=2)
@@ -237,6 +250,7 @@ def test_processes_and_dask_give_the_same_scores(viewing):
         pd.testing.assert_frame_equal(other.tests, serial.tests)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shuffled", "helps"), [(False, [True, False]), (True, [False, False])]
 )

@@ -67,10 +67,12 @@ def test_models_with_code_of_their_own_are_left_out(viewing, tmp_path):
     assert len(loaded.report()) > 8
 
 
-@pytest.mark.parametrize("on_dask", [False, True])
+@pytest.mark.parametrize("on_dask", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_killed_evaluation_goes_on(viewing, tmp_path, on_dask, dask):
     ledger = tmp_path / "fits left"
-    model = HybridPredictiveCoder(max_epochs=1, callbacks=[Crash(str(ledger))])
+    model = HybridPredictiveCoder(
+        max_epochs=1, batch_size=4, callbacks=[Crash(str(ledger))]
+    )
 
     def run(n_fits, masks=viewing[1], folder="splits"):
         ledger.write_text(str(n_fits))

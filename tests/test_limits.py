@@ -68,6 +68,7 @@ def test_a_cgroup_limits_the_memory(tmp_path, listing, files):
     assert free_memory(tmp_path) > 1e6
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS")
 def test_an_address_space_limit_gives_our_error():
     script = """

@@ -51,6 +51,7 @@ def same_weights(first, second):
     )
 
 
+@pytest.mark.slow
 def test_a_killed_fit_resumes_to_the_same_weights(viewing, tmp_path):
     params = dict(max_epochs=12, batch_size=8, random_state=0, device="cpu")
     model = HybridPredictiveCoder(checkpoint_dir=tmp_path, **params)
@@ -70,6 +71,7 @@ def test_resuming_keeps_the_early_stopping(viewing, tmp_path, monkeypatch):
         model = HybridPredictiveCoder(
             max_epochs=99,
             patience=3,
+            batch_size=8,
             callbacks=[PressCtrlC()],
             random_state=0,
             device="cpu",
@@ -89,7 +91,7 @@ def test_resuming_keeps_the_early_stopping(viewing, tmp_path, monkeypatch):
 
 def test_other_folds_data_and_settings_never_share_a_checkpoint(viewing, tmp_path):
     epochs, masks = viewing
-    model = HybridPredictiveCoder(max_epochs=1, checkpoint_dir=tmp_path)
+    model = HybridPredictiveCoder(max_epochs=1, batch_size=4, checkpoint_dir=tmp_path)
     cross_validate(model, epochs, masks, cv=StimulusKFold(2), error_score="raise")
     first = model.fit(epochs, masks).predict(epochs)
     np.testing.assert_array_equal(model.fit(epochs, masks).predict(epochs), first)

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import torch
 from braindecode.datasets import BaseConcatDataset, RawDataset
-from braindecode.models import EEGConformer, EEGNet, ShallowFBCSPNet
+from braindecode.models import DGCNN, EEGConformer, EEGNet, ShallowFBCSPNet
 from braindecode.preprocessing import (
     create_fixed_length_windows,
     create_windows_from_events,
@@ -35,9 +35,9 @@ def data():
     "encoder", [ShallowFBCSPNet, EEGNet, partial(EEGConformer, num_layers=1)]
 )
 def test_braindecode_encoders(data, tmp_path, encoder):
-    model = HybridPredictiveCoder(encoder=encoder, max_epochs=2, random_state=0).fit(
-        *data
-    )
+    model = HybridPredictiveCoder(
+        encoder=encoder, max_epochs=1, batch_size=4, random_state=0
+    ).fit(*data)
     predicted = model.predict(*data)
     assert (predicted != model.predict(data[0][::-1], data[1])).any()
     model.save(tmp_path / "model")
@@ -68,7 +68,6 @@ def test_an_encoder_instance_is_copied(data):
 
 
 def test_an_encoder_that_needs_the_channels_gets_them(data, tmp_path):
-    DGCNN = pytest.importorskip("braindecode.models.dgcnn").DGCNN
     epochs, masks = data[0].copy().pick("eeg"), data[1]
     model = HybridPredictiveCoder(
         encoder=DGCNN, max_epochs=1, batch_size=4, checkpoint_dir=tmp_path / "fits"
@@ -166,6 +165,7 @@ def test_torchvision_semantic_model(frames):
     assert segmenter.finder.fingerprint() != fingerprint
 
 
+@pytest.mark.slow
 def test_detr_frames_the_person_that_vgg_finds(frames):
     pytest.importorskip("transformers")
     finder = HuggingFaceFinder()
@@ -203,7 +203,7 @@ def test_braindecode_recordings_that_each_show_one_video():
         recordings,
         window_size_samples=40,
         window_stride_samples=40,
-        on_last_window="drop",
+        drop_last_window=True,
     )
     windows = WindowEpocher().transform(dataset)
     expected = {

@@ -170,6 +170,7 @@ def test_pipeline_from_video_files(videos):
         pipe.fit(epochs, masks)
 
 
+@pytest.mark.slow
 def test_training_script_makes_a_usable_head(videos, tmp_path):
     frames = read_frames(videos[0], [0, 3])
     truth = datasets.simulate_masks(3, 4, (144, 256), 2)[0, ::3]

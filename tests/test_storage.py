@@ -189,10 +189,15 @@ def test_an_unfinished_checkpoint_of_format_1_finishes(tmp_path):
     assert 0.8 < np.corrcoef(*(x.ravel() for x in pair))[0, 1] < 1
 
 
-def trained_encoder():
-    net = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.LayerNorm(32))
-    net[1].weight.data = torch.arange(32) / 16
-    return net
+class Trained(torch.nn.Module):
+    """An encoder without PyTorch's layers, which describe themselves by version."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.arange(32) / 16)
+
+    def forward(self, x):
+        return self.weight * x.flatten(1)
 
 
 @pytest.mark.parametrize(
@@ -202,7 +207,7 @@ def trained_encoder():
             {"objective": "paper"},
             dict(criterion__kl=1, criterion__latent=1, criterion__signal=1, lr=1e-3),
         ),
-        ({"encoder": trained_encoder()}, {"optimizer__param_groups": []}),
+        ({"encoder": Trained()}, {"optimizer__param_groups": []}),
     ],
 )
 def test_a_checkpoint_is_resumed_only_with_the_defaults_of_its_day(

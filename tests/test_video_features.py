@@ -314,6 +314,7 @@ def test_changed_files_and_damaged_entries_are_measured_anew(write, tmp_path):
             file.write_bytes(file.read_bytes()[:40])
 
 
+@pytest.mark.slow
 def test_processes_share_a_cache(write, tmp_path):
     path = write(range(80))
     step = VideoFeatures(["luminance", ("top", np.max)], 10, cache_dir=tmp_path / "c")

@@ -74,7 +74,7 @@ def test_report_keeps_names_as_text(viewing, tmp_path):
     )
     epochs.rename_channels({"hEOG": name})
     result = evaluate(
-        HybridPredictiveCoder(max_epochs=1), epochs, masks, random_state=0
+        HybridPredictiveCoder(max_epochs=1, batch_size=4), epochs, masks, random_state=0
     )
     result.report(title=name).save(tmp_path / "report.html", open_browser=False)
     page = (tmp_path / "report.html").read_text()

@@ -77,7 +77,8 @@ def from_braindecode(part: Any) -> Recording:
 
 def _of_epochs(epochs: mne.BaseEpochs) -> _Cut:
     # The data set's own table does not learn of windows that are dropped.
-    table, began = epochs.drop_bad(verbose="warning").metadata, None
+    epochs.drop_bad(verbose="warning")
+    table, began = epochs.metadata, None
     zeros = time_zeros(epochs)
     # Only windows of fixed length count their samples from the recording's first.
     if len(table) and "i_trial_in_dataset" not in table:

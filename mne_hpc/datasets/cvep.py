@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from .fetching import fetch
+from .montage import standard_info
 
 _URL = (
     "https://raw.githubusercontent.com/thijor/pyntbci/"
@@ -86,7 +87,7 @@ def load_epochs(
         tables.append(pd.DataFrame({"stimulus": codes, "subject": subject}))
     epochs = mne.EpochsArray(
         np.concatenate(signals, dtype=float),
-        mne.create_info(_CHANNELS, _SFREQ, "eeg").set_montage("colin27_1020"),
+        standard_info(_CHANNELS, _SFREQ),
         metadata=pd.concat(tables, ignore_index=True).assign(look_ahead=_FILTERED),
         verbose="error",
     )

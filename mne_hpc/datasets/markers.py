@@ -34,7 +34,7 @@ def read_notes(raw: mne.io.BaseRaw) -> pd.DataFrame:
         {
             "start": starts,
             "length": np.round(np.nan_to_num(notes.duration) * sfreq).astype(int),
-            "description": pd.Series(list(notes.description), dtype=str),
+            "description": pd.Series(notes.description.tolist(), dtype=str),
             "stim_file": [str(extra.get("stim_file", "")) for extra in notes.extras],
         }
     )

@@ -14,6 +14,7 @@ import pandas as pd
 from ..data.causality import pass_band
 from .annotations import epochs_from_raw
 from .fetching import fetch
+from .montage import standard_info
 
 Task = Literal["left-right", "N170"]
 
@@ -112,7 +113,7 @@ def load_epochs(
 
 def _read_run(file: Path, classes: tuple[str, str]) -> mne.io.RawArray:
     table = pd.read_csv(file)
-    info = mne.create_info(_CHANNELS, _SFREQ, "eeg").set_montage("colin27_1020")
+    info = standard_info(_CHANNELS, _SFREQ)
     raw = mne.io.RawArray(1e-6 * table[_CHANNELS].to_numpy().T, info, verbose="error")
     raw.filter(1, 30, method="iir", phase="forward", verbose="error")
     markers = table.iloc[:, -1].to_numpy(int)

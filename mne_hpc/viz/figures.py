@@ -25,7 +25,7 @@ def grid(
     axes = np.array(axes, object)
     if axes.size != shape[0] * shape[1]:
         raise ValueError(f"axes must be {shape[0]} x {shape[1]}, got {axes.size}.")
-    return axes.flat[0].get_figure(root=True), axes.reshape(shape)
+    return axes.flat[0].figure.figure, axes.reshape(shape)
 
 
 def finish(figure: Figure, show: bool) -> Figure:

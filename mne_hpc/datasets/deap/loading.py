@@ -155,7 +155,7 @@ def load_epochs(
     sfreq = raw.info["sfreq"]
     onsets = np.arange(len(metadata)) * (layout.TRIAL_SECONDS - tmin) - tmin
     events = np.c_[onsets * sfreq, 0 * onsets, metadata["video"]].astype(int)
-    return mne.Epochs(
+    epochs = mne.Epochs(
         raw,
         events,
         {layout.video_label(video): video for video in sorted(set(metadata["video"]))},
@@ -165,7 +165,9 @@ def load_epochs(
         preload=preload,
         metadata=metadata,
         verbose="error",
-    ).drop_bad(verbose="error")
+    )
+    epochs.drop_bad(verbose="error")
+    return epochs
 
 
 def _check_subjects(subjects: int | Sequence[int]) -> list[int]:
