@@ -35,7 +35,7 @@ doc: .venv/installed
 .venv-floors/installed: pyproject.toml
 	$(PYTHON) -m venv --clear .venv-floors
 	$(BIN)/python -m pip install --quiet uv
-	$(BIN)/uv pip install --quiet --python $(BIN) --compile-bytecode \
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
 		--resolution lowest-direct --editable ".[dask,detr,live]" "torchaudio>=2.6"
-	$(BIN)/uv pip install --quiet --python $(BIN) --editable ".[test]"
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[test]"
 	touch $@

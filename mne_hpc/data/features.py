@@ -106,3 +106,8 @@ def _frame_rate(n_frames: int, n_samples: int, sfreq: float) -> float:
     if n_samples % n_frames == 1:
         return n_frames * sfreq / (n_samples - 1)
     return exact
+
+
+def name_features(names: list[str] | None, count: int) -> list[str]:
+    """Give the features' own names, or else number them."""
+    return names or [f"feature {k}" for k in range(count)]

@@ -1,7 +1,6 @@
 """The estimator that users fit."""
 
 import math
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -10,10 +9,7 @@ import mne
 import numpy as np
 import torch
 from sklearn.base import TransformerMixin
-from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
-from skorch import NeuralNet
-from skorch.exceptions import NotInitializedError
 from skorch.utils import to_tensor
 from torch import Tensor
 
@@ -26,22 +22,22 @@ from ..data.windows import Windows
 from ..files import check_overwrite
 from ..linear.factor import LinearFactor, Reading
 from ..linear.fitting import fit_factor, is_outgrown, update_factor
-from ..models.devices import resolve_device, seeded, send
+from ..models.devices import seeded
 from ..models.external import Encoder
-from ..models.network import HybridPredictiveNet, Rollout
+from ..models.network import HybridPredictiveNet
 from ..models.objective import Objective
 from .calibration import calibrated
-from .callbacks import default_callbacks, size_callbacks, stopped_early
+from .callbacks import size_callbacks
 from .checkpoints import Checkpoint
 from .exposure import Exposure
-from .fitted import PREFIX, Fitted
-from .preparation import carry_over, learn_scaling, network_sizes, split_sequences
-from .readouts import belief, loss_terms, network_beliefs, run
-from .recipes import FINE_TUNING_RATE, RECIPES, Recipe
+from .fitted import Fitted
+from .preparation import carry_over, learn_scaling, split_sequences
+from .readouts import belief, network_beliefs, run
 from .responses import evoked_response, expected_signals
 from .saving import load_model, save_model
 from .scores import ground_truth, mask_evidence, skill
 from .sequences import SequenceLoader, Sequences
+from .skorch_net import SkorchNet
 from .spec import InputSpec, check_units
 from .validation import prior_share
 
@@ -51,16 +47,9 @@ _PARTS = {
     "iterator_train": SequenceLoader,
     "iterator_valid": SequenceLoader,
 }
-_SHAPING = ("module", "encoder", "objective", "use_signals", "follow_gain", "compile")
-_KEPT = re.compile(r"lr|encoder|optimizer|optimizer__(?!param_groups__).+")
-_FEATURES_BESIDE_MASKS = 0.2  # their weight in the loss
 
 
-class _NotFitted(NotInitializedError, NotFittedError):
-    """Caught by users of skorch and of scikit-learn alike."""
-
-
-class HybridPredictiveCoder(TransformerMixin, NeuralNet):
+class HybridPredictiveCoder(TransformerMixin, SkorchNet):
     """Decode and forecast what is on screen from a viewer's signals.
 
     A multi-view variational autoencoder of signals, masks and features, with a PredNet
@@ -145,17 +134,6 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
         The epochs that were trained on and validated on. The linear factor uses both.
     """
 
-    spec_: InputSpec
-    seed_: int
-    architecture_: dict[str, Any]
-    linear_: LinearFactor | None
-    mean_mask_: np.ndarray | None
-    exposure_: Exposure
-    state_: Literal["empty", "unfinished", "fitted"] = "empty"
-    callbacks_: list[tuple[str, Any]]
-    optimizer_: torch.optim.Optimizer
-    history: Any
-    batch_size: int
     n_windows_out_ = 0
 
     def __init__(
@@ -337,15 +315,6 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
         self._check_settings()
         self.__dict__.update(vars(calibrated(self, self.spec_.read(X, y))))
         return self
-
-    def _build(self, fitted: Fitted, history: Any = None) -> None:
-        """Initialise skorch's parts for what was fitted."""
-        fitted.give_to(self)
-        self.initialized_, self.history = False, None
-        with seeded(fitted.seed, self.device):
-            self.initialize()
-        self.architecture_ = self.network.architecture
-        self.history = history or self.history
 
     def _split(
         self, windows: Windows, reading: Reading | None, holdout: Holdout
@@ -643,6 +612,26 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
         windows = require_masks(data.windows)
         return mask_evidence(windows, logits, self.mean_mask_, redundancy)
 
+    def get_dataset(self, X: Any, y: Any = None) -> Sequences:
+        """Lay input out as sequences."""
+        return self._read(X, y)
+
+    def _check_settings(self) -> None:
+        check_limit("n_steps", self.n_steps)
+        least = {"batch_size": 1, "max_epochs": 1, "patience": 1}
+        words: dict[str, list[Any]] = {"patience": [None], "batch_size": [-1]}
+        for name, minimum in least.items():
+            value = getattr(self, name)
+            counts = isinstance(value, int | np.integer) and value >= minimum
+            if not counts and value not in words.get(name, []):
+                raise ValueError(
+                    f"{name} must be a whole number from {minimum} on, got {value!r}."
+                )
+        if self.readout not in ("corrected", "forecast"):
+            raise ValueError(
+                f"readout must be 'corrected' or 'forecast', got {self.readout!r}."
+            )
+
     def _read(self, X: Any, y: Any = None, read_every: int = 1) -> Sequences:
         self.check_is_fitted()
         self._check_settings()
@@ -725,233 +714,3 @@ class HybridPredictiveCoder(TransformerMixin, NeuralNet):
             The fitted model.
         """
         return load_model(cls, Path(path).expanduser(), encoder, device)
-
-    def load_params(self, *args: Any, **kwargs: Any) -> None:
-        """Load what skorch's ``save_params`` or ``Checkpoint`` wrote.
-
-        The weights carry the linear factor and the sizes, so this needs no fit first.
-        """
-
-        def receive(
-            module: Any, state: dict[str, Tensor], prefix: str, *_: Any
-        ) -> None:
-            own = {name.removeprefix(prefix): value for name, value in state.items()}
-            if self._has_weights():
-                if PREFIX + "description" not in own:
-                    return
-                fitted = Fitted.from_state(own)
-                sizes = network_sizes(fitted.spec, fitted.linear)
-                if sizes == network_sizes(self.spec_, self.linear_):
-                    fitted.give_to(self)  # a running fit may hold this very network
-                    self.state_ = "fitted"
-                    return
-            self._restore(own)
-            state.clear()  # the network that was asked to load has been replaced
-            state.update(module.state_dict(prefix=prefix))
-
-        def put_off(optimizer: Any, state: dict[str, Any]) -> dict[str, Any]:
-            moments.append(state)  # until the network has its sizes
-            return optimizer.state_dict()
-
-        if not self.initialized_:
-            self.initialize()
-        moments: list[dict[str, Any]] = []
-        with (
-            self.network.register_load_state_dict_pre_hook(receive),
-            self.optimizer_.register_load_state_dict_pre_hook(put_off),
-        ):
-            super().load_params(*args, **kwargs)
-        for state in moments:
-            self.optimizer_.load_state_dict(state)
-
-    def _restore(self, state: dict[str, Tensor]) -> None:
-        """Become the model that a network's state dict describes."""
-        self._build(Fitted.from_state(state), self.history)
-        self.network.load_state_dict(state)
-        self.network.eval()
-        self.state_ = "fitted"
-
-    # Parameters
-
-    @property
-    def device(self) -> str:
-        """The device in use. ``get_params`` gives the one that was asked for."""
-        return resolve_device(vars(self)["device"])
-
-    @device.setter
-    def device(self, value: str) -> None:
-        self.__dict__["device"] = value
-
-    @property
-    def recipe(self) -> Recipe:
-        """The training defaults that ``objective`` stands for."""
-        if self.objective not in RECIPES:
-            raise ValueError(
-                f"objective must be one of {list(RECIPES)}, got {self.objective!r}."
-            )
-        return RECIPES[self.objective]
-
-    @property
-    def network(self) -> Any:
-        """The network itself, which ``module_`` wraps if it is compiled."""
-        return getattr(self.module_, "_orig_mod", self.module_)
-
-    def get_params(self, deep: bool = True, **kwargs: Any) -> dict[str, Any]:
-        """Give the parameters as they were set."""
-        params = super().get_params(deep, **kwargs) | {"device": vars(self)["device"]}
-        return {name: value for name, value in params.items() if name[0] != "_"}
-
-    def changed_params(self) -> dict[str, Any]:
-        """Give the parameters that differ from the defaults."""
-        usual = type(self)().get_params(deep=False)
-        return {
-            name: value
-            for name, value in sorted(self.get_params(deep=False).items())
-            if name not in usual
-            or type(value) is not type(usual[name])
-            or value != usual[name]
-        }
-
-    def set_params(self, **params: Any) -> Self:
-        """Set parameters. One that shapes the network makes the model unfitted."""
-        if any(name.startswith(_SHAPING) for name in params):
-            self.initialized_, self.state_ = False, "empty"
-            self.__dict__.pop("spec_", None)
-        # skorch would hand the optimiser's settings to the running one alone, so that
-        # the next fit forgets them, and take an encoder for a part of its own.
-        own = {n: params.pop(n) for n in list(params) if _KEPT.fullmatch(n)}
-        self.__dict__.update(own)
-        super().set_params(**params)
-        if own and self._has_weights():
-            self.initialize_optimizer()
-        if "device" in params and self._has_weights():
-            self.module_.to(self.device)
-            # Loading puts the optimiser's moments where the weights are.
-            self.optimizer_.load_state_dict(self.optimizer_.state_dict())
-        return self
-
-    def _check_settings(self) -> None:
-        check_limit("n_steps", self.n_steps)
-        least = {"batch_size": 1, "max_epochs": 1, "patience": 1}
-        words: dict[str, list[Any]] = {"patience": [None], "batch_size": [-1]}
-        for name, minimum in least.items():
-            value = getattr(self, name)
-            counts = isinstance(value, int | np.integer) and value >= minimum
-            if not counts and value not in words.get(name, []):
-                raise ValueError(
-                    f"{name} must be a whole number from {minimum} on, got {value!r}."
-                )
-        if self.readout not in ("corrected", "forecast"):
-            raise ValueError(
-                f"readout must be 'corrected' or 'forecast', got {self.readout!r}."
-            )
-
-    def _has_weights(self) -> bool:
-        return self.state_ != "empty"
-
-    def check_is_fitted(self, *args: Any, **kwargs: Any) -> None:
-        """Raise ``NotFittedError`` unless a fit has run to its end."""
-        if self.state_ == "unfinished":
-            raise _NotFitted(
-                "The fit was interrupted. Call fit again, which goes on from any "
-                "checkpoint_dir, or partial_fit to train these weights further."
-            )
-        if self.state_ == "empty":
-            raise _NotFitted(f"This {type(self).__name__} is not fitted yet. Call fit.")
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Unpickle onto the device that ``"auto"`` means on this computer."""
-        asked = state["device"]
-        super().__setstate__(state | {"device": resolve_device(asked)})
-        if asked == "auto":
-            self.device = asked
-
-    def __repr__(self) -> str:
-        """Show the parameters that differ from the defaults."""
-        changed = (f"{name}={value!r}" for name, value in self.changed_params().items())
-        return f"{type(self).__name__}({', '.join(changed)})"
-
-    # skorch's hooks
-
-    def get_params_for(self, prefix: str) -> dict[str, Any]:
-        """Give one part's parameters: the recipe's, the data's, then the user's."""
-        params: dict[str, Any] = {}
-        spec = getattr(self, "spec_", None)
-        if prefix in ("module", "criterion", "iterator_train"):
-            params |= getattr(self.recipe, prefix)
-        if prefix == "module" and spec:
-            params |= network_sizes(spec, self.linear_) | self.architecture_
-            if self.encoder is not None:
-                params |= {"encoder": self.encoder, "chs_info": spec.make_info()["chs"]}
-        if prefix == "criterion" and spec and spec.mask_shape and spec.n_features:
-            params["features"] = _FEATURES_BESIDE_MASKS
-        if prefix == "iterator_train" and not self.use_signals and self.use_cue:
-            params["drop_cue"] = 0.0
-        if prefix == "optimizer":
-            params["lr"] = self.recipe.lr if self.lr is None else self.lr
-            params |= self.recipe.optimizer if self.optimizer is None else {}
-            if spec and getattr(self.network.signal_encoder, "pretrained", False):
-                gentle = {"lr": min(params["lr"], FINE_TUNING_RATE)}
-                params["param_groups"] = [("*signal_encoder.model.*", gentle)]
-        return params | super().get_params_for(prefix)
-
-    def initialize_module(self) -> Self:
-        """Make the network, or before its sizes are known a stand-in for it."""
-        self.state_ = "empty"
-        if hasattr(self, "spec_"):
-            return super().initialize_module()
-        self.module_ = torch.nn.ParameterList([torch.zeros(1)])
-        return self
-
-    def initialize_optimizer(self, triggered_directly: None = None) -> Self:
-        """Make the user's optimiser, or else the recipe's."""
-        named = self.get_all_learnable_params()
-        args, kwargs = self.get_params_for_optimizer("optimizer", named)
-        self.optimizer_ = (self.optimizer or self.recipe.optimizer_class)(
-            *args, **kwargs
-        )
-        return self
-
-    def get_default_callbacks(self) -> list[tuple[str, Any]]:
-        """List the callbacks that run before the user's."""
-        return default_callbacks(self)
-
-    def get_dataset(self, X: Any, y: Any = None) -> Sequences:
-        """Lay input out as sequences."""
-        return self._read(X, y)
-
-    def get_split_datasets(self, X: Any, y: None = None, **fit_params: Any) -> Any:
-        """Pass on the training and the validation sequences that ``fit`` made."""
-        return X
-
-    def fit_loop(self, X: Any, y: None = None, **fit_params: Any) -> Self:
-        """Run skorch's loop, and note a Ctrl-C, which skorch would swallow."""
-        try:
-            return super().fit_loop(X, y, **fit_params)
-        except KeyboardInterrupt:
-            self.interrupted_ = not stopped_early(self)
-            raise
-
-    def infer(self, x: dict[str, Tensor], **fit_params: Any) -> Rollout:
-        """Run the network on a batch. What it returns is always float32."""
-        device = torch.device(self.device)
-        inputs = {n: send(x[n], device) for n in x if n not in ("valid", "ticks")}
-        with torch.autocast(device.type, torch.bfloat16, self.mixed_precision):
-            rollout = self.module_(**inputs)
-        # A CUDA graph's next run overwrites its outputs, which callbacks may keep.
-        copy = bool(self.compile)
-        return Rollout(*(part.to(torch.float32, copy=copy) for part in rollout))
-
-    def evaluation_step(self, batch: Any, training: bool = False) -> tuple[Tensor, ...]:
-        """Run the network without learning. skorch needs a plain tuple."""
-        return tuple(super().evaluation_step(batch, training))
-
-    def get_loss(
-        self, y_pred: Rollout, y_true: Tensor, X: Any = None, training: bool = False
-    ) -> Tensor:
-        """Compute a batch's loss, and record each of its terms."""
-        terms = loss_terms(self, y_pred, X, y_true)
-        for name, value in terms.items():
-            side = "train" if training else "valid"
-            self.history.record_batch(f"{side}_{name}", value.item())
-        return self.criterion_(terms)

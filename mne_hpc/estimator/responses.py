@@ -3,7 +3,7 @@
 import mne
 import numpy as np
 
-from ..data.features import require_features
+from ..data.features import name_features, require_features
 from ..data.identity import label_key
 from ..data.windows import Windows
 from ..linear.clock import rebin
@@ -60,7 +60,7 @@ def evoked_response(
         [np.interp(times, lags / rate, channel) for channel in kernel.T],
         spec.make_info(),
         times[0],
-        comment=names[index] if names else f"feature {index}",
+        comment=name_features(names, spec.n_features)[index],
         nave=len(kernels),
         verbose="error",
     )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from ..data.features import name_features
 from ..data.splits import Groups, overlap
 from ..data.stretches import cut_stretches
 from ..data.windows import Windows, windows_at
@@ -55,7 +56,7 @@ class Study:
             times = places.to_numpy() * windows.duration
         if windows.features is not None and not windows.feature_names:
             # Models let a named feature be constant, as a rare one is in some folds.
-            names = [f"feature {k}" for k in range(windows.features.shape[2])]
+            names = name_features(None, windows.features.shape[2])
             windows = replace(windows, feature_names=names)
         spreads = np.empty(0)
         if windows.mask_bank is None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..data.features import name_features
 from ..data.marks import is_break
 from ..data.spellings import Spellings
 from .decoder import LiveDecoder
@@ -73,7 +74,7 @@ def follow(
     """
     spec = decoder.model.spec_
     showings = prepare(stimuli or {}, spec, decoder.steps)
-    channels = spec.feature_names or [f"feature {k}" for k in range(spec.n_features)]
+    channels = name_features(spec.feature_names, spec.n_features)
     if spec.mask_shape:
         channels = [
             f"pixel {row} {column}" for row, column in np.ndindex(*spec.mask_shape)

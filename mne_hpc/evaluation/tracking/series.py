@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...data.features import name_features
 from ...data.windows import Windows
 from ...linear.clock import rebin
 from ...linear.regression import leading_axes
@@ -53,7 +54,7 @@ def describe_target(windows: Windows) -> Series:
         return describe_masks(windows)
     assert windows.features is not None and windows.fps is not None
     count = windows.features.shape[2]
-    names = windows.feature_names or [f"feature {k}" for k in range(count)]
+    names = name_features(windows.feature_names, count)
     return Series(windows.features, windows.fps, names)
 
 
