@@ -10,7 +10,6 @@ from mne_hpc import HybridPredictiveCoder, datasets, evaluate
 
 VARIANTS: dict[str, dict[str, Any]] = {
     "default": {},
-    "objective='paper'": {"objective": "paper"},
     "no linear factor": {"module__linear": False},
     "cue always shown": {"iterator_train__drop_cue": 0},
     "100 passes, no regularisation": {

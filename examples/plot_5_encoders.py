@@ -2,7 +2,7 @@
 Grid search with a Braindecode encoder
 ======================================
 
-Any Braindecode model can encode the signals, and any scikit-learn model can read the
+A Braindecode model can encode the signals, and any scikit-learn model can read the
 latents. The viewer is simulated.
 """
 

@@ -63,9 +63,9 @@ class HybridPredictiveCoder(TransformerMixin, SkorchNet):
     n_steps : int
         Windows in a sequence, from 2 to 256.
     objective : "balanced" | "paper"
-        ``"paper"`` has the published terms, each with weight 1, and tends to ignore the
-        signals. It has no linear factor and no corrected readout, so ``predict`` gives
-        the forecast.
+        ``"paper"`` has the published terms, with weights chosen on validation data. It
+        has no linear factor and no corrected readout, so ``predict`` gives the
+        forecast. See :ref:`objectives`.
     encoder : type | callable | torch.nn.Module | None
         A Braindecode model to encode each window's signals with, in place of the
         built-in encoder: its class, a :func:`functools.partial` of it, or an instance,

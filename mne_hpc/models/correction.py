@@ -10,7 +10,8 @@ class Correction(nn.Module):
     """Blend a step's forecast with its observation, or with the sequence's start.
 
     A forecast hedges against a shot cut. Once the observation tells whether there was
-    one, the blend can follow the observation, or go back to the sharper cue.
+    one, the blend can follow the observation, or go back to the sharper cue. A free
+    ``shift`` is added for what neither holds.
 
     Parameters
     ----------

@@ -9,7 +9,8 @@ from .network import Rollout
 class Objective(nn.Module):
     """A weighted sum of reconstruction errors, KL and latent prediction error.
 
-    Each term is a mean over the elements of the steps that count.
+    Each term is a mean over the elements of the steps that count; the KL too, which
+    is not summed over the latents.
 
     Parameters
     ----------
