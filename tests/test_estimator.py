@@ -166,16 +166,17 @@ def test_random_state_repeats_and_spares_the_callers_generators(viewing, fitted)
         )
 
     before = states()
-    again = quick().fit(*viewing).predict(*viewing)
+    again = clone(fitted).fit(*viewing).predict(*viewing)
     assert states() == before
     np.testing.assert_array_equal(again, fitted.predict(*viewing))
-    assert (quick(random_state=1).fit(*viewing).predict(*viewing) != again).any()
+    other = clone(fitted).set_params(random_state=1).fit(*viewing)
+    assert (other.predict(*viewing) != again).any()
 
 
 def test_units_do_not_matter_but_must_not_change(viewing, fitted):
     epochs, masks = viewing
     microvolts = with_data(epochs, 1e6 * epochs.get_data())
-    model = quick().fit(microvolts, masks)
+    model = clone(fitted).fit(microvolts, masks)
     np.testing.assert_allclose(
         model.predict(microvolts), fitted.predict(epochs), atol=2e-3
     )
@@ -263,6 +264,7 @@ def test_clone_set_params_and_repr(viewing, fitted):
     assert (len(model.history), type(model.optimizer_)) == (6, torch.optim.SGD)
 
 
+@pytest.mark.slow
 def test_model_selection_without_y(viewing):
     epochs, masks = viewing
     windows = attach_masks(WindowEpocher().transform(epochs), masks)
@@ -292,7 +294,7 @@ def test_skorch_callbacks(viewing, tmp_path):
         LRScheduler("StepLR", step_size=1, gamma=0.5),
         Checkpoint(dirname=tmp_path),
     ]
-    model = quick(callbacks=callbacks, lr=0.004).fit(*viewing)
+    model = quick(callbacks=callbacks, lr=0.004, max_epochs=3).fit(*viewing)
     assert model.history[:, "event_lr"] == [0.004, 0.002, 0.001]
     assert np.isfinite(model.history[:, "score"]).all()
     assert (tmp_path / "params.pt").exists()

@@ -43,12 +43,18 @@ def run(estimator, *data, **options):
 
 
 @pytest.fixture(scope="module")
-def found():
+def pristine():
     return run(make_pipeline(WindowEpocher(), RidgeDecoder()), *simulate())
 
 
-def test_a_planted_signal_is_found_and_tabulated(found):
-    result, masks = found, simulate()[1]
+@pytest.fixture
+def result(pristine):
+    """A copy that has not worked out its verdicts yet, so a test may change it."""
+    return copy.deepcopy(pristine)
+
+
+def test_a_planted_signal_is_found_and_tabulated(result):
+    masks = simulate()[1]
     assert result.p_value < 0.01
     assert "simulated signals help decoding" in str(result)
     scores = result.scores
@@ -82,8 +88,7 @@ def test_drift_without_a_signal_gives_no():
     assert result.verdict.count("are not shown to help") == 2
 
 
-def test_a_gain_needs_both_tests(found):
-    result = copy.deepcopy(found)
+def test_a_gain_needs_both_tests(result):
     totals = result.totals
     own = totals["model"] == "model"
     result.totals = pd.concat(
@@ -97,8 +102,7 @@ def test_a_gain_needs_both_tests(found):
     assert "no clear gain over the best control, 'no signals'" in result.verdict
 
 
-def test_a_gain_that_the_test_misses_is_told(found):
-    result = copy.deepcopy(found)
+def test_a_gain_that_the_test_misses_is_told(result):
     result.tracking.flips.iloc[0] = 0
     assert not result.verdicts["helps"].any()
     assert "decoding (the model beats every control" in result.verdict
@@ -165,7 +169,7 @@ def test_shared_videos_are_recognised_by_their_masks():
 
 
 def test_splitters_that_leak_and_too_little_to_test():
-    data = simulate(4)
+    data = simulate(6)
     with pytest.raises(ValueError, match="stimulus simulated-01 on both sides"):
         run(RidgeDecoder(), *data, cv=KFold(2))
     for cv in (GroupKFold(2), LeaveOneGroupOut()):

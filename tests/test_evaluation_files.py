@@ -67,7 +67,8 @@ def test_models_with_code_of_their_own_are_left_out(viewing, tmp_path):
     assert len(loaded.report()) > 8
 
 
-@pytest.mark.parametrize("on_dask", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("on_dask", [False, True])
 def test_a_killed_evaluation_goes_on(viewing, tmp_path, on_dask, dask):
     ledger = tmp_path / "fits left"
     model = HybridPredictiveCoder(

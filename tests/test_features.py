@@ -99,6 +99,16 @@ def test_decodes_in_the_features_units_and_invents_nothing(model, data):
     assert weighted == pytest.approx(model.score(epochs[[0, 1, 1]], y[[0, 1, 1]]), 1e-4)
 
 
+def test_the_network_alone_decodes_each_frame_at_its_time(data):
+    train, (epochs, y) = data
+    decoded = quick(max_epochs=8, module__linear=False).fit(*train).predict(epochs)
+    early, on_time, late = (
+        correlation(np.roll(decoded[..., 0], shift, 1), y[..., 0])
+        for shift in (-1, 0, 1)
+    )
+    assert on_time > max(0.7, early + 0.1, late + 0.1)
+
+
 @pytest.mark.parametrize("seconds", [1, 1.35, 2.5, 7.95])
 def test_other_lengths(model, data, seconds):
     epochs, y = data[1]

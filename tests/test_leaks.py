@@ -73,3 +73,21 @@ def test_shuffling_the_eeg_hurts_only_where_there_is_a_signal(strength, least, m
         return np.mean(errors[:, np.arange(24) % 4 > 0] ** 2)
 
     assert least < brier(np.roll(data[30:], 1, axis=0)) / brier(data[30:]) < most
+
+
+@pytest.mark.parametrize("response", ["rhythm", "evoked"])
+def test_the_network_reads_the_signals_without_the_linear_factor(response):
+    rng = np.random.default_rng(0)
+    left, times = rng.random((16, 16)) < 0.5, np.arange(128) / 128
+    masks = np.stack([left, ~left], -1)[:, :, None].repeat(2, 2)
+    if response == "rhythm":  # which the waveform's bins average away
+        phases = rng.uniform(0, 2 * np.pi, (*left.shape, 1))
+        source = left[..., None] * np.sin(2 * np.pi * 32 * times + phases)
+    else:  # whose power is the same on either side
+        source = (2 * left[..., None] - 1) * np.sin(2 * np.pi * 2 * times)
+    data = rng.normal(0, 0.5, (16, 2, 16 * 128))
+    data[:, 0] += source.reshape(16, -1)
+    epochs = mne.EpochsArray(1e-5 * data, mne.create_info(2, 128, "eeg"))
+    model = HybridPredictiveCoder(max_epochs=8, module__linear=False, random_state=0)
+    predicted = model.fit(epochs[:12], masks[:12]).predict(epochs[12:])
+    assert np.mean((predicted > 0.5) == masks[12:]) > 0.9

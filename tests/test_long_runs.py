@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+from dataclasses import replace
 
 import mne
 import numpy as np
@@ -13,6 +14,7 @@ from skorch.callbacks import Callback
 
 from mne_hpc import HybridPredictiveCoder, StimulusKFold, WindowEpocher
 from mne_hpc.data.reading import read_training_data
+from mne_hpc.estimator.identity import name_fit
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 
@@ -103,6 +105,16 @@ def test_other_folds_data_and_settings_never_share_a_checkpoint(viewing, tmp_pat
         HybridPredictiveCoder.load(files[0])
 
 
+@pytest.mark.parametrize("field", ["data", "valid", "good", "features"])
+def test_one_changed_value_changes_the_name_of_a_fit(viewing, field):
+    features = np.random.default_rng(0).random((12, 16, 1))
+    windows = read_training_data(read_training_data(*viewing), features)
+    values = getattr(windows, field).copy()
+    assert name_fit({}, replace(windows, **{field: values})) == name_fit({}, windows)
+    values.flat[-1] = 0
+    assert name_fit({}, replace(windows, **{field: values})) != name_fit({}, windows)
+
+
 def test_subjects_share_one_copy_of_the_masks(viewing):
     windows = read_training_data(*viewing)
     assert len(windows.mask_bank) == 6 * 8
@@ -127,7 +139,9 @@ def test_importing_the_package_loads_nothing_heavy():
     [
         {"resident": True},
         {"mixed_precision": True},
-        {"compile": True, "compile__backend": "eager"},
+        pytest.param(
+            {"compile": True, "compile__backend": "eager"}, marks=pytest.mark.slow
+        ),
     ],
 )
 def test_fast_paths_agree_with_the_plain_one(viewing, tmp_path, device, option):

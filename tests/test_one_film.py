@@ -168,6 +168,7 @@ def test_stimuli_of_different_lengths():
         run(X, [y[0][:, ::2], *y[1:]])
 
 
+@pytest.mark.slow
 def test_files_bring_their_own_confounds(tmp_path, write_video):
     target, light = features().T
     levels = (128 + 30 * light).clip(0, 255).astype(int)

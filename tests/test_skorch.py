@@ -44,8 +44,14 @@ class PressCtrlC(Callback):
             LRScheduler("StepLR", step_size=2),
             EpochScoring(lambda net, X, y: net.score(X)),
         ],
-        [LRScheduler("ReduceLROnPlateau", patience=0, threshold=0.5)],
-        [LRScheduler("CosineAnnealingLR", T_max=48, step_every="batch")],
+        pytest.param(
+            [LRScheduler("ReduceLROnPlateau", patience=0, threshold=0.5)],
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
+            [LRScheduler("CosineAnnealingLR", T_max=48, step_every="batch")],
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_callbacks_resume_as_if_unbroken(viewing, tmp_path, monkeypatch, callbacks):

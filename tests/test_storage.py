@@ -183,6 +183,8 @@ def test_an_unfinished_checkpoint_of_format_1_finishes(tmp_path):
         assert model.history[:17] == stored["history"]
         assert len(model.history) == 20
         assert model.linear_ is None
+    # The file holds 17 updates, and each later pass has ten.
+    assert {int(state["step"]) for state in model.optimizer_.state.values()} == {47}
     assert not model.history[-1]["batches"]  # the second fit found it finished
     name = "signal_decoder.layers.1.weight"
     pair = model.network.state_dict()[name], weights[f"network/{name}"]
@@ -232,13 +234,26 @@ def test_a_model_of_format_1_can_be_used_and_saved_again(tmp_path):
     assert clone(model).fit(*frozen_data()).linear_ is not None
 
 
-def test_format_1_still_opens(tmp_path):
-    expected = np.load(FORMATS / "1" / "predicted.npy")
-    model = HybridPredictiveCoder.load(
-        FORMATS / "1" / "model.safetensors", device="cpu"
-    )
-    np.testing.assert_allclose(model.predict(*frozen_data()), expected, atol=1e-5)
-    folder = shutil.copytree(FORMATS / "1" / "checkpoints", tmp_path / "checkpoints")
-    resumed = HybridPredictiveCoder(checkpoint_dir=folder, **TINY).fit(*frozen_data())
+def test_a_model_of_format_1_still_opens_whole():
+    folder, (epochs, masks) = FORMATS / "1", frozen_data()
+    model = HybridPredictiveCoder.load(folder / "model.safetensors", device="cpu")
+    expected = np.load(folder / "predicted.npy")
+    np.testing.assert_allclose(model.predict(epochs, masks), expected, atol=1e-5)
+    np.testing.assert_allclose(model.mean_mask_, masks.mean((0, 1)), atol=1e-6)
+    assert model.train_index_.tolist() == [1, 2, 4, 5]
+    assert model.valid_index_.tolist() == [0, 3]
+    assert (model.batch_size, model.seed_, len(model.history)) == (16, 209652396, 2)
+    with pytest.warns(SeenStimulusWarning, match="6 epochs"):
+        model.score(epochs, masks)
+
+
+@pytest.mark.parametrize(
+    ("name", "params"), [("1", {}), ("1-stopped", dict(max_epochs=24, patience=3))]
+)
+def test_a_finished_checkpoint_of_format_1_gives_its_best_pass(tmp_path, name, params):
+    expected = np.load(FORMATS / name / "predicted.npy")
+    folder = shutil.copytree(FORMATS / name / "checkpoints", tmp_path / "checkpoints")
+    resumed = HybridPredictiveCoder(checkpoint_dir=folder, **TINY | params)
+    resumed.fit(*frozen_data())
     assert len(list(folder.iterdir())) == 1
     np.testing.assert_allclose(resumed.predict(*frozen_data()), expected, atol=1e-5)

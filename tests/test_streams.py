@@ -154,6 +154,7 @@ def test_a_player_in_and_our_stream_out(model, showing, lsl):
     np.testing.assert_allclose(published[-len(stamps) :], stamps, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_lost_stream_is_an_error_and_is_found_again(model, showing, lsl):
     (raw, y, offline), name = showing, uuid.uuid4().hex
     samples, zero = raw.get_data(tmin=ONSET).T, lsl.local_clock()

@@ -73,9 +73,8 @@ def test_report_keeps_names_as_text(viewing, tmp_path):
         subject=name + metadata.subject, stimulus=name + metadata.stimulus
     )
     epochs.rename_channels({"hEOG": name})
-    result = evaluate(
-        HybridPredictiveCoder(max_epochs=1, batch_size=4), epochs, masks, random_state=0
-    )
+    model = HybridPredictiveCoder(max_epochs=1, batch_size=8)
+    result = evaluate(model, epochs, masks, cv=2, random_state=0)
     result.report(title=name).save(tmp_path / "report.html", open_browser=False)
     page = (tmp_path / "report.html").read_text()
     assert name not in page
