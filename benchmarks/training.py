@@ -81,7 +81,7 @@ def plain_loop(
 
 def throughput(epochs: mne.Epochs, masks: np.ndarray, compiled: bool) -> None:
     """Print the time of a pass over all windows, and the sequences a second."""
-    options = {"default": {}}
+    options = {"default": {}, "no PredNet": {"module__prednet_widths": []}}
     if torch.cuda.is_available():
         fast = dict(resident=True, mixed_precision=True)
         options |= {
@@ -99,7 +99,8 @@ def throughput(epochs: mne.Epochs, masks: np.ndarray, compiled: bool) -> None:
             f"{name} on {model.device}: {seconds:.2f} s a pass, "
             f"{15 * len(epochs) / seconds:.0f} sequences/s"
         )
-    model = HybridPredictiveCoder(max_epochs=1).fit(epochs, masks)
+    model = HybridPredictiveCoder(max_epochs=1, module__reconstructed=1)
+    model.fit(epochs, masks)
     count, run = plain_loop(model, epochs, masks)
     seconds = timed(run, 3)
     print(f"plain loop: {seconds:.2f} s a pass, {count / seconds:.0f} sequences/s")

@@ -10,6 +10,8 @@ filtered, so it supports no claim about forecasting.
 
 # %%
 
+from pathlib import Path
+
 import matplotlib.pyplot as plt
 import numpy as np
 
@@ -28,22 +30,6 @@ correlations = [
 print(f"Score {model.score(test, truth):.2f}, median r {np.median(correlations):.2f}")
 
 # %%
-# Two seconds of the trial with the median correlation. The decoded luminance stays near
-# its mean where the EEG leaves doubt.
-
-trial, frames = np.argsort(correlations)[len(test) // 2], np.arange(120, 240)
-figure, ax = plt.subplots(figsize=(9, 2.6), layout="constrained")
-ax.fill_between(frames / 60, truth[trial, frames, 0], step="post", color="0.85", lw=0)
-ax.step(frames / 60, decoded[trial, frames, 0], "C3", where="post")
-ax.set(xlabel="Time (s)", ylabel="Luminance", title="True (grey) and decoded (red)")
-
-# %%
-# The response to the luminance, averaged over the five people, peaks over the visual
-# cortex.
-
-figure = model.response().plot_joint(title="Response to luminance")
-
-# %%
 # Which of the 20 codes was shown? ``score_samples`` weighs each candidate against the
 # signals. Each excerpt is cut out first, so that nothing after its end is read.
 
@@ -57,8 +43,28 @@ for length in seconds:
     ]
     accuracy.append(np.mean(np.argmax(evidence, 0) == code[unseen]))
 
-figure, ax = plt.subplots(figsize=(5.5, 3.2), layout="constrained")
-ax.plot(seconds, accuracy, "o-", label="unseen codes")
-ax.axhline(1 / 20, color="0.5", ls="--", label="chance")
-ax.set(xlabel="Seconds of EEG", ylabel="Share identified", ylim=(0, 1.03))
-ax.legend(frameon=False)
+# %%
+# On the left are two seconds of the trial with the median correlation. The decoded
+# luminance stays near its mean where the EEG leaves doubt.
+
+trial, frames = np.argsort(correlations)[len(test) // 2], np.arange(120, 240)
+figure, (left, right) = plt.subplots(
+    1, 2, figsize=(10, 2.6), width_ratios=[3, 1], layout="constrained"
+)
+left.fill_between(frames / 60, truth[trial, frames, 0], step="post", color="0.85", lw=0)
+left.step(frames / 60, decoded[trial, frames, 0], "C3", where="post")
+left.set(xlabel="Time (s)", ylabel="Luminance", xlim=(2, 4))
+left.set_title("The screen (grey), and as decoded from EEG (red)")
+right.plot(seconds, accuracy, "C3o-", label="unseen stimuli")
+right.axhline(1 / 20, color="0.5", ls="--", label="chance")
+right.set(xlabel="Seconds of EEG", ylabel="Share identified", ylim=(0, 1.05))
+right.set_title("Which of 20 was shown?")
+right.legend(frameon=False)
+Path("output").mkdir(exist_ok=True)
+figure.savefig("output/flicker.png", dpi=120)
+
+# %%
+# The response to the luminance, averaged over the five people, peaks over the visual
+# cortex.
+
+figure = model.response().plot_joint(title="Response to luminance")

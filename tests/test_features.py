@@ -106,7 +106,8 @@ def test_the_network_alone_decodes_each_frame_at_its_time(data):
         correlation(np.roll(decoded[..., 0], shift, 1), y[..., 0])
         for shift in (-1, 0, 1)
     )
-    assert on_time > max(0.7, early + 0.1, late + 0.1)
+    assert on_time > 0.7
+    assert abs(early - late) < 0.12  # a third of a frame's delay gives 0.3
 
 
 @pytest.mark.parametrize("seconds", [1, 1.35, 2.5, 7.95])
