@@ -11,6 +11,7 @@ import mne
 import numpy as np
 import torch
 from real_tasks import GAZE_VOLTS, Split, all_codes, classes
+from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.pipeline import make_pipeline
@@ -145,9 +146,9 @@ def _embed(
     model = CEBRA(
         architecture,
         device="cpu",
-        max_iterations=500,
+        max_iterations=1000,
         batch_size=256,
-        learning_rate=3e-3,
+        learning_rate=1e-3,
         output_dimension=8,
     ).fit(np.concatenate(x), np.concatenate(labels))
     return lambda x: np.array([model.transform(epoch) for epoch in x])
@@ -156,18 +157,20 @@ def _embed(
 def cebra_on_features(split: Split) -> SimpleNamespace:
     """Train CEBRA on the luminance at 60 Hz, and read it out by ridge regression."""
 
-    def frames(x: np.ndarray) -> np.ndarray:
-        # Its ten frames are centred 0.1 s after the one to decode, and keep all
-        # samples.
-        later = np.pad(x, [(0, 0), (0, 24), (0, 0)])[:, 24:]
-        return later.reshape(len(x), 600, -1)
-
     def fit(x: np.ndarray, y: np.ndarray) -> Callable[..., np.ndarray]:
+        whitener = PCA(whiten=True).fit(np.concatenate(x))
+
+        def frames(x: np.ndarray) -> np.ndarray:
+            white = np.array([whitener.transform(epoch) for epoch in x])
+            # CEBRA's ten frames are centred 0.1 s after the one to decode.
+            later = np.pad(white, [(0, 0), (0, 24), (0, 0)])[:, 24:]
+            return later.reshape(len(x), 600, -1)
+
         embed = _embed(frames(x), y.ravel().astype(int)[None], "offset10-model")
         readout = RidgeCV().fit(np.concatenate(embed(frames(x))), y.ravel())
-        return lambda x: readout.predict(np.concatenate(embed(frames(x)))).reshape(
-            len(x), -1, 1
-        )
+        return lambda x: np.array([readout.predict(z) for z in embed(frames(x))])[
+            ..., None
+        ]
 
     return _by_person(split, fit)
 

@@ -372,7 +372,9 @@ def test_videos_that_cannot_be_right(original, videos):
 
 def test_moabb_and_braindecode(original):
     dataset = datasets.DEAP(original, subjects=[1])
-    paradigm = RestingStateToP300Adapter(fmax=20, tmin=0, tmax=59, resample=None)
+    paradigm = RestingStateToP300Adapter(
+        events=["low", "high"], fmax=20, tmin=0, tmax=59, resample=None
+    )
     signals, labels, table = paradigm.get_data(dataset)
     assert signals.shape[:2] == (4, 32)
     ratings = pd.read_csv(original / "participant_ratings.csv")[:4]
@@ -382,7 +384,7 @@ def test_moabb_and_braindecode(original):
         MOABBDataset(datasets.DEAP(original, target="video"), [1]),
         window_size_samples=7 * 64,
         window_stride_samples=7 * 64,
-        on_last_window="drop",
+        drop_last_window=True,
     )
     assert [len(run) for run in windows.datasets] == [8] * 4
 
