@@ -4,7 +4,7 @@ A real video and a simulated viewer
 
 Segment a real video (Intel Corporation, CC-BY-4.0) and run the pipeline on it. The
 viewers are simulated. With only one video, the test is its last third: the room and
-some of the people are the same as in training, which ``score`` would warn of.
+some of the people are the same as in training.
 """
 
 # %%

@@ -17,7 +17,13 @@ from sklearn.model_selection import (
 )
 from sklearn.pipeline import make_pipeline
 from skorch import NeuralNet
-from skorch.callbacks import Checkpoint, EpochScoring, GradientNormClipping, LRScheduler
+from skorch.callbacks import (
+    Callback,
+    Checkpoint,
+    EpochScoring,
+    GradientNormClipping,
+    LRScheduler,
+)
 
 from mne_hpc import (
     HybridPredictiveCoder,
@@ -129,6 +135,17 @@ def test_optimiser_settings_given_after_a_fit_reach_the_next(viewing, fitted):
     assert model.optimizer_.param_groups[0]["weight_decay"] == 0.125
     refitted = clone(model).fit(*viewing, epochs=1)
     assert refitted.optimizer_.param_groups[0]["weight_decay"] == 0.125
+
+
+def test_a_callback_can_change_the_decay_without_ending_the_schedule(viewing):
+    class Decay(Callback):
+        def on_epoch_end(self, net, **kwargs):
+            net.set_params(optimizer__weight_decay=0.125)
+
+    optimizer = quick(callbacks=[Decay()]).fit(*viewing).optimizer_
+    assert optimizer.param_groups[0]["weight_decay"] == 0.125
+    assert optimizer.param_groups[0]["lr"] < 1e-3
+    assert {int(state["step"]) for state in optimizer.state.values()} == {20}
 
 
 def test_validation_holds_out_whole_stimuli_and_teaches_no_scale(viewing, fitted):

@@ -99,7 +99,8 @@ def test_trained_weights_are_fine_tuned_and_new_ones_are_not(data):
     trained, moved = train(ShallowFBCSPNet(n_chans=8, n_times=128, n_outputs=5))
     assert moved > 0.02
     assert 0 < train(trained)[1] < 0.004
-    assert train(trained, optimizer__param_groups=[])[1] > 0.02
+    assert 0 < train(trained, optimizer__lr=1e-5)[1] < 2e-4
+    assert train(trained, optimizer__lr=0.012, optimizer__param_groups=[])[1] > 0.02
 
 
 def test_own_function_is_cached_only_under_a_name(tmp_path, write_video):

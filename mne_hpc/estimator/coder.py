@@ -82,13 +82,15 @@ class HybridPredictiveCoder(TransformerMixin, SkorchNet):
         Whether :meth:`score` accepts new recordings of stimuli met in training, on
         which memory alone can score well.
     follow_gain : bool
-        Whether EEG and MEG are divided by their overall amplitude in each epoch so far,
-        and freed of large shifts in their offsets. Turn it off to decode those.
+        Whether EEG, MEG, CSD and intracranial channels are divided by their overall
+        amplitude in each epoch so far, and freed of large shifts in their offsets. Turn
+        it off to decode those.
     max_epochs : int
         Most passes over the data. Small data are repeated to ten batches a pass.
     patience : int | None
         Passes without a better validation score before training stops. The best
-        weights come back in either case. None trains to the end and keeps the last.
+        weights come back, whether or not it stops early. None trains to the end and
+        keeps the last.
     train_split : float | splitter | None
         Share of the stimuli held out for validation, or a scikit-learn splitter whose
         first split is used.
@@ -125,7 +127,8 @@ class HybridPredictiveCoder(TransformerMixin, SkorchNet):
         The network.
     history : skorch.history.History
         For each pass, the loss, each of its terms, and what early stopping watches:
-        ``valid_brier``, or without masks ``valid_mse``.
+        ``valid_brier``, or without masks ``valid_mse``. The paper's objective watches
+        ``valid_loss``, whatever ``readout`` and ``use_cue`` are.
     spec_ : InputSpec
         The channels, rate, window, masks and features that the model accepts.
     mean_mask_ : ndarray, shape (height, width) | None

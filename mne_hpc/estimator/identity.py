@@ -21,7 +21,8 @@ INCIDENTAL = {"checkpoint_dir", "device", "resident", "score_seen", "verbose"}
 def against_first_defaults(params: dict[str, Any], windows: Windows) -> dict[str, Any]:
     """Restate changed parameters as changes from the defaults that names began with.
 
-    A stored fit is then found by the settings that it ran with, and by no others.
+    A stored fit is then found by the weights and rates that it ran with, and by no
+    others. ``reconstructed`` needs no entry: the expected gradient is the same.
     """
     first: dict[str, Any] = {}
     now: dict[str, Any] = {}

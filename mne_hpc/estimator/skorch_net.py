@@ -159,12 +159,21 @@ class SkorchNet(NeuralNet):
         self.__dict__.update(own)
         super().set_params(**params)
         if own and self._has_weights():
-            self.initialize_optimizer()
+            self._update_optimizer(own)
         if "device" in params and self._has_weights():
             self.module_.to(self.device)
             # Loading puts the optimiser's moments where the weights are.
             self.optimizer_.load_state_dict(self.optimizer_.state_dict())
         return self
+
+    def _update_optimizer(self, params: dict[str, Any]) -> None:
+        """Change settings in place where that will do, since a fit may be running."""
+        settings = {n.removeprefix("optimizer__"): v for n, v in params.items()}
+        if settings.keys() <= self.optimizer_.defaults.keys() - {"lr"}:
+            for group in self.optimizer_.param_groups:
+                group.update(settings)
+        else:  # the groups of a used one hold its schedule's rates
+            self.initialize_optimizer()
 
     def _has_weights(self) -> bool:
         return self.state_ != "empty"
@@ -211,7 +220,8 @@ class SkorchNet(NeuralNet):
             params["lr"] = self.recipe.lr if self.lr is None else self.lr
             params |= self.recipe.optimizer if self.optimizer is None else {}
             if spec and getattr(self.network.signal_encoder, "pretrained", False):
-                gentle = {"lr": min(params["lr"], FINE_TUNING_RATE)}
+                rate = getattr(self, "optimizer__lr", params["lr"])
+                gentle = {"lr": min(rate, FINE_TUNING_RATE)}
                 params["param_groups"] = [("*signal_encoder.model.*", gentle)]
         return params | super().get_params_for(prefix)
 
