@@ -7,7 +7,7 @@ people, split by video, with a model for each subject and one for all. It needs 
 copy of DEAP and of the videos, so the gallery does not run it::
 
     python deap_experiment.py ~/deap ~/deap_videos            # this package's defaults
-    python deap_experiment.py ~/deap ~/deap_videos --paper    # as published
+    python deap_experiment.py ~/deap ~/deap_videos --paper    # its objective and passes
 
 A run that is stopped goes on from its checkpoints.
 """
