@@ -205,7 +205,7 @@ class SkorchNet(NeuralNet):
     def get_params_for(self, prefix: str) -> dict[str, Any]:
         """Give one part's parameters: the recipe's, the data's, then the user's."""
         params: dict[str, Any] = {}
-        spec = getattr(self, "spec_", None)
+        given, spec = super().get_params_for(prefix), getattr(self, "spec_", None)
         if prefix in ("module", "criterion", "iterator_train"):
             params |= getattr(self.recipe, prefix)
         if prefix == "module" and spec:
@@ -220,10 +220,9 @@ class SkorchNet(NeuralNet):
             params["lr"] = self.recipe.lr if self.lr is None else self.lr
             params |= self.recipe.optimizer if self.optimizer is None else {}
             if spec and getattr(self.network.signal_encoder, "pretrained", False):
-                rate = getattr(self, "optimizer__lr", params["lr"])
-                gentle = {"lr": min(rate, FINE_TUNING_RATE)}
+                gentle = {"lr": min((params | given)["lr"], FINE_TUNING_RATE)}
                 params["param_groups"] = [("*signal_encoder.model.*", gentle)]
-        return params | super().get_params_for(prefix)
+        return params | given
 
     def initialize_module(self) -> Self:
         """Make the network, or before its sizes are known a stand-in for it."""
