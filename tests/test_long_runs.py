@@ -14,13 +14,13 @@ from skorch.callbacks import Callback
 
 from mne_hpc import HybridPredictiveCoder, StimulusKFold, WindowEpocher
 from mne_hpc.data.reading import read_training_data
-from mne_hpc.estimator.identity import name_fit
+from mne_hpc.decoding.identity import name_fit
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 
 KILLED_FIT = """
 import os, pathlib, pickle, sys, threading, time
-from mne_hpc.estimator.storage import read_file
+from mne_hpc.decoding.storage import read_file
 model, data = pickle.load(sys.stdin.buffer)
 
 def kill():

@@ -19,7 +19,7 @@ from mne_hpc import (
     evaluate,
 )
 from mne_hpc.data.reading import read_training_data
-from mne_hpc.estimator.storage import read_file
+from mne_hpc.decoding.storage import read_file
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,6 @@ from . import deap as deap
 from . import muse as muse
 from . import people as people
 from .deap.dataset import DEAP as DEAP
-from .scenes import simulate_masks as simulate_masks
-from .scenes import simulate_videos as simulate_videos
-from .viewer import simulate_viewer as simulate_viewer
+from .simulated import simulate_masks as simulate_masks
+from .simulated import simulate_videos as simulate_videos
+from .simulated import simulate_viewer as simulate_viewer

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ..data.causality import pass_band
-from .annotations import epochs_from_raw
+from ..io.annotations import epochs_from_raw
 from .fetching import fetch
 from .montage import standard_info
 

@@ -8,7 +8,7 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from ..data.windows import Windows
-from ..estimator.ridge import RidgeDecoder
+from ..decoding.ridge import RidgeDecoder
 from ..linear.clock import Clock
 from .study import Study
 

@@ -9,7 +9,7 @@ import mne
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ..estimator.coder import HybridPredictiveCoder
+from ..decoding.coder import HybridPredictiveCoder
 from ..viz import findings
 from ..viz.masks import plot_predictions
 from ..viz.model import plot_history, plot_prediction_error, plot_response

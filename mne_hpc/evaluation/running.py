@@ -8,7 +8,7 @@ import numpy as np
 from joblib import Parallel, delayed
 from sklearn.pipeline import Pipeline
 
-from ..estimator.identity import against_first_defaults, name_fit
+from ..decoding.identity import against_first_defaults, name_fit
 from ..hashing import digest
 from ..progress import progress
 from .job import Job, Outcome

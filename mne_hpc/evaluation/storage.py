@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from ..estimator.coder import HybridPredictiveCoder
-from ..estimator.fitted import PREFIX, Fitted
-from ..estimator.ridge import RidgeDecoder
-from ..estimator.saving import pack_model, unpack_model
-from ..estimator.storage import read_file, write_file
+from ..decoding.coder import HybridPredictiveCoder
+from ..decoding.fitted import PREFIX, Fitted
+from ..decoding.ridge import RidgeDecoder
+from ..decoding.saving import pack_model, unpack_model
+from ..decoding.storage import read_file, write_file
 from ..models.network import HybridPredictiveNet
 from .job import Outcome
 from .packing import Pack

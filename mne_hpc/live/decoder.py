@@ -11,8 +11,8 @@ from sklearn.pipeline import Pipeline
 
 from ..data.epocher import WindowEpocher
 from ..data.stateless import StatelessTransformer
-from ..estimator.calibration import LEAST_WINDOWS
-from ..estimator.coder import HybridPredictiveCoder
+from ..decoding.calibration import LEAST_WINDOWS
+from ..decoding.coder import HybridPredictiveCoder
 from ..models.devices import without_threads
 from .excerpt import Excerpt, check_shown
 from .intake import Intake, Window

@@ -11,7 +11,7 @@ from ..data.cutting import blank_windows
 from ..data.features import check_features
 from ..data.masks import check_masks
 from ..data.windows import Windows
-from ..estimator.spec import InputSpec
+from ..decoding.spec import InputSpec
 from .intake import Window
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..data.stretches import frames_from
 from ..data.windows import Windows
-from ..estimator.calibration import LEAST_WINDOWS, calibrated
+from ..decoding.calibration import LEAST_WINDOWS, calibrated
 from .excerpt import Excerpt, with_masks
 
 _PIECE_SECONDS = 10.0

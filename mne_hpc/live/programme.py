@@ -10,7 +10,7 @@ import pandas as pd
 
 from ..data.cutting import blank_windows
 from ..data.sources import local_file
-from ..estimator.spec import InputSpec
+from ..decoding.spec import InputSpec
 from ..stimuli.frames import video_duration
 from ..stimuli.segmenter import BaseSegmenter
 from ..stimuli.vgg_segmenter import VGGSegmenter

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import expit
 
 from ..data.windows import Windows
-from ..estimator.readouts import Belief, join_linear, network_beliefs
-from ..estimator.sequences import Sequences
+from ..decoding.readouts import Belief, join_linear, network_beliefs
+from ..decoding.sequences import Sequences
 from ..linear.lagged import DECODING
 from ..linear.scaling import Day, Past
 from .excerpt import Excerpt, with_masks

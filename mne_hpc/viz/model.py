@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from scipy.ndimage import uniform_filter1d
 from scipy.signal import find_peaks
 
-from ..estimator.coder import HybridPredictiveCoder
+from ..decoding.coder import HybridPredictiveCoder
 from ..metrics import scene_changes
 from ..models.encoders import N_BINS
 from .channels import placed_channels

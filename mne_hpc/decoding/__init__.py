@@ -1,0 +1,1 @@
+"""The two estimators, and the methods that they share."""

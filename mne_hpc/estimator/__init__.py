@@ -1,1 +1,0 @@
-"""The scikit-learn estimator around the network."""

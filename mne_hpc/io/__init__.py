@@ -1,0 +1,1 @@
+"""From recordings with markers, and from BIDS studies, to Epochs."""

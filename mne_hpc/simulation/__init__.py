@@ -1,0 +1,1 @@
+"""Simulated scenes, and simulated viewers of them."""

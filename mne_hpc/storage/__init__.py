@@ -1,0 +1,1 @@
+"""The files that users keep: one schema, one serialiser, and the migrations."""
