@@ -5,10 +5,10 @@ from . import models as models
 from . import stimuli as stimuli
 from . import viz as viz
 from .data.epocher import WindowEpocher as WindowEpocher
+from .data.exposure import SeenStimulusWarning as SeenStimulusWarning
 from .data.splits import StimulusKFold as StimulusKFold
 from .data.windows import Windows as Windows
 from .decoding.coder import HybridPredictiveCoder as HybridPredictiveCoder
-from .decoding.exposure import SeenStimulusWarning as SeenStimulusWarning
 from .decoding.ridge import RidgeDecoder as RidgeDecoder
 from .evaluation.procedure import evaluate as evaluate
 from .evaluation.result import Evaluation as Evaluation

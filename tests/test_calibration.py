@@ -47,10 +47,8 @@ def test_the_signals_alone_undo_an_electrodes_gain():
 
 def test_a_little_new_data_do_not_replace_a_better_model():
     model = pooled(RidgeDecoder())
-    solution = model.linear_.subjects[1].solution
-    assert (
-        model.calibrate(*flicker(2, 7, seed=3)).linear_.subjects[1].solution is solution
-    )
+    core = model.linear_.subjects[1].lagged
+    assert model.calibrate(*flicker(2, 7, seed=3)).linear_.subjects[1].lagged is core
     model.calibrate(*flicker(2, 7, seed=3, pattern=(0, 1, 1)))
     assert model.score(*flicker(2, 8, seed=4, pattern=(0, 1, 1))) > 0.15
 

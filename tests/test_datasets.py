@@ -88,3 +88,26 @@ def test_cvep_luminance_belongs_to_its_eeg():
 def test_cvep_refuses_unknown_subjects(subjects):
     with pytest.raises(ValueError, match="from 1 to 5"):
         datasets.cvep.data_path(subjects)
+
+
+def test_speech_is_downloaded_once_and_whole(tmp_path, monkeypatch):
+    rng, served = np.random.default_rng(0), tmp_path / "served"
+    eeg, envelope = rng.normal(size=(10, 3200, 64)).astype("f4"), rng.random((3200, 1))
+    served.mkdir()
+    for subject, trial in np.ndindex(2, 10):
+        heard = envelope[::-1] if (subject, trial) == (1, 9) else envelope
+        name = f"DTU_S{subject + 1}_{trial:03}.npz"
+        np.savez(served / name, eeg=eeg[trial], envelope=heard)
+    handler = partial(SimpleHTTPRequestHandler, directory=served)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/"
+        monkeypatch.setattr("mne_hpc.datasets.speech._URL", url)
+        (file,) = datasets.speech.data_path(1, tmp_path)
+        with pytest.raises(ValueError, match=r"S2_009\.npz is not a trial"):
+            datasets.speech.data_path(2, tmp_path)
+        server.shutdown()
+    assert {own.name for own in file.parent.iterdir()} == {file.name, "envelope.npy"}
+    epochs, y = datasets.speech.load_epochs(1, tmp_path)
+    np.testing.assert_allclose(1e6 * epochs.get_data(), eeg.mT, atol=1e-6)
+    np.testing.assert_allclose(y[7], envelope, atol=1e-6)

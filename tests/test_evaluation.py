@@ -289,8 +289,9 @@ def test_each_picture_is_an_event(confounded):
     if not confounded:
         _, latency, height = result.response().get_peak(return_amplitude=True)
         assert latency == pytest.approx(0.2, abs=0.02)
-        assert 0.6 < height * np.eye(4).mean() / 2e-6 < 1.1  # the ridge shrinks it
-        assert list(result.tracking.responses) == ["cover"]
+        assert height * np.eye(4).mean() == pytest.approx(2e-6, rel=0.1)
+        with pytest.raises(ValueError, match="a position below 1"):
+            result.response(1)  # the layout only repeats the cover
 
 
 def test_calibration_is_granted_from_training_stimuli_only():

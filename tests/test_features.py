@@ -312,20 +312,21 @@ def test_bad_features_are_refused_by_cause(model, data):
     for wrong, words in [
         (y[..., 0], r"needs y\[\.\.\., None\]"),
         (y[1:], "for 23 epochs, but there are 24"),
-        (y.mT, "160 features, and the limit is 32"),
-        (y.repeat(6, 1), "rate of 120 frames a second.*above the signals' 100 Hz"),
+        (y.repeat(5, 1).mT, "time on its last axis, with 800 frames"),
+        (y.repeat(5, 1)[:, :780], "wrong length: 780 frames in 8 s"),
+        (y.repeat(1025, 2), "2050 columns, and the limit is 2048"),
         (y.astype(str), "must be numbers"),
-        (spoilt((3, 7, 1), -np.inf), "Feature 1 is infinite in epoch 3, frame 7"),
-        (spoilt((..., 1), 2.5), "Feature 1 is constant, at 2.5"),
-        (spoilt((..., 0), np.nan), "Feature 0 is NaN in every valid frame"),
+        (spoilt((3, 7, 1), -np.inf), "infinite in epoch 3, frame 7, column 1"),
+        (spoilt(..., 2.5), "y is constant, at 2.5"),
+        (spoilt((..., 0), np.nan), "NaN in every valid frame of column 0"),
     ]:
         with pytest.raises(ValueError, match=words):
             clone(model).fit(epochs, wrong)
     with pytest.raises(ValueError, match="no sampling rate"):
         clone(model).fit(epochs.get_data(), y)
     for wrong, words in [
-        (y[:, ::2], "rate of 20 frames a second, but these have 10"),
-        (y[..., :1], "fitted on 2 features, but these are 1"),
+        (y[:, ::2], "rate of 20 frames a second, but epoch 0 has 10"),
+        (y[..., :1], "fitted on 2 features for each frame. y has 1"),
         (None, "There are no features"),
     ]:
         with pytest.raises(ValueError, match=words):

@@ -8,8 +8,8 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import roc_auc_score
 
 from mne_hpc import HybridPredictiveCoder, RidgeDecoder, WindowEpocher, datasets
-from mne_hpc.linear.clock import rebin
-from mne_hpc.linear.regression import redundancy, weigh_experts
+from mne_hpc.data.time import rebin
+from mne_hpc.linear.regression import redundancy, stack
 from mne_hpc.linear.scaling import Scaling
 
 
@@ -32,13 +32,13 @@ def test_redundancy_of_an_autoregression():
     assert redundancy(x, x, 100)[0] == pytest.approx((1 + 0.64) / (1 - 0.64), rel=0.05)
 
 
-def test_experts_are_heard_only_beyond_chance():
+def test_models_are_selected_only_beyond_chance():
     rng = np.random.default_rng(0)
     target = rng.normal(size=500)
     outputs = rng.normal(size=(500, 12))
     outputs[:, 1] = 10 * (outputs[:, 1] + target)
     outputs[:, 2] -= target
-    weights = weigh_experts(outputs, target, np.full(12, 3), 500)
+    weights = stack(outputs, target, np.full(12, 3), 500)
     assert np.flatnonzero(weights).tolist() == [1]
     assert weights[1] == pytest.approx(0.05, rel=0.15)
 

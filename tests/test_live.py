@@ -5,7 +5,7 @@ import pytest
 from scipy import signal
 from sklearn.pipeline import make_pipeline
 
-from mne_hpc import HybridPredictiveCoder, RidgeDecoder, WindowEpocher
+from mne_hpc import HybridPredictiveCoder, WindowEpocher
 from mne_hpc.live import LiveDecoder, Update
 
 SFREQ = 64
@@ -173,8 +173,8 @@ def test_bad_input_is_refused_and_loses_nothing(follower):
         LiveDecoder(follower, epoch.info).push(1e6 * samples)
     with pytest.raises(ValueError, match="the input has 128 Hz"):
         LiveDecoder(follower, flicker(1, 4, sfreq=128)[0].info)
-    with pytest.raises(TypeError, match="not RidgeDecoder"):
-        LiveDecoder(RidgeDecoder(), epoch.info)
+    with pytest.raises(TypeError, match="not WindowEpocher"):
+        LiveDecoder(WindowEpocher(), epoch.info)
 
 
 def test_adapting_learns_forgets_and_survives_ctrl_c(follower, tmp_path):

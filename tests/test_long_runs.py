@@ -1,9 +1,9 @@
 """Checkpoints, memory limits and the paths meant for a GPU."""
 
+import copy
 import pickle
 import subprocess
 import sys
-from dataclasses import replace
 
 import mne
 import numpy as np
@@ -20,7 +20,7 @@ cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 
 KILLED_FIT = """
 import os, pathlib, pickle, sys, threading, time
-from mne_hpc.decoding.storage import read_file
+from mne_hpc.storage.files import read_file
 model, data = pickle.load(sys.stdin.buffer)
 
 def kill():
@@ -101,18 +101,21 @@ def test_other_folds_data_and_settings_never_share_a_checkpoint(viewing, tmp_pat
     model.set_params(criterion__kl=0.5).fit(epochs, masks)
     files = list(tmp_path.iterdir())
     assert len(files) == 5
-    with pytest.raises(ValueError, match="is a checkpoint, not a model"):
-        HybridPredictiveCoder.load(files[0])
+    opened = HybridPredictiveCoder.load(max(files, key=lambda f: f.stat().st_mtime_ns))
+    np.testing.assert_array_equal(opened.predict(*viewing), model.predict(*viewing))
 
 
 @pytest.mark.parametrize("field", ["data", "valid", "good", "features"])
 def test_one_changed_value_changes_the_name_of_a_fit(viewing, field):
     features = np.random.default_rng(0).random((12, 16, 1))
     windows = read_training_data(read_training_data(*viewing), features)
-    values = getattr(windows, field).copy()
-    assert name_fit({}, replace(windows, **{field: values})) == name_fit({}, windows)
+    name = name_fit({}, windows)
+    assert name_fit({}, copy.deepcopy(windows)) == name
+    values = (
+        windows.spaces[field].bank if field == "features" else getattr(windows, field)
+    )
     values.flat[-1] = 0
-    assert name_fit({}, replace(windows, **{field: values})) != name_fit({}, windows)
+    assert name_fit({}, windows) != name
 
 
 def test_subjects_share_one_copy_of_the_masks(viewing):

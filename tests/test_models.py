@@ -1,3 +1,4 @@
+import mne
 import numpy as np
 import pytest
 import torch
@@ -7,12 +8,12 @@ from scipy.special import expit
 from torch.distributions import Normal, kl_divergence
 from torch.nn import functional as F
 
+from mne_hpc import HybridPredictiveCoder
 from mne_hpc.models import Gaussian, HybridPredictiveNet, Objective, PredNet
 from mne_hpc.models.encoders import BandPower
 from mne_hpc.models.gaussian import fuse
 from mne_hpc.models.losses import cross_entropy, huber
 from mne_hpc.models.resizing import Resize
-from mne_hpc.models.scaling import SignalScaler
 
 
 @pytest.fixture(autouse=True)
@@ -164,24 +165,23 @@ def test_band_power_is_that_of_a_convolution():
 
 
 def test_scaler_is_robust_and_fills_bad_channels():
-    sources = torch.randn(200, 2, 50)
-    windows = torch.stack(
-        [*sources.unbind(1), sources.sum(1), torch.full((200, 50), 7.0)], 1
-    )
-    windows[::10, 0] *= 100
-    scaler = SignalScaler(4)
-    scaler.fit(windows, torch.ones(200, 4, dtype=torch.bool), 0)
+    rng = np.random.default_rng(0)
+    sources = rng.normal(size=(20, 2, 500))
+    third = sources.sum(1, keepdims=True) + 0.1 * rng.normal(size=(20, 1, 500))
+    signals = np.hstack([sources, third, 7 + 0 * third])
+    signals[::10, 0] *= 100
+    epochs = mne.EpochsArray(signals, mne.create_info(4, 50, "eog"))
+    masks = rng.random((20, 10, 2, 2))
+    scaler = HybridPredictiveCoder(max_epochs=1).fit(epochs, masks).network.scaler.cpu()
     np.testing.assert_allclose(scaler.scale[0], [1, 1, 2**0.5, 0], atol=0.05)
 
-    windows[::10, 0] /= 100
-    scaler.fit(windows, torch.ones(200, 4, dtype=torch.bool), 0)
-
     def whiten(good):
-        subject = torch.zeros(1, dtype=torch.long)
-        scaled, good = scaler(windows[None, :1], torch.tensor([good]), subject)
+        subject, window = torch.zeros(1).long(), torch.tensor(signals[1, :, :50])
+        scaled, good = scaler(window[None, None].float(), torch.tensor([good]), subject)
         return scaler.whitening(good, subject) @ scaled[:, 0]
 
-    assert (whiten([True] * 4) - whiten([True, True, False, True])).abs().max() < 0.5
+    whole, filled = whiten([True] * 4), whiten([True, True, False, True])
+    assert (whole - filled).square().mean() < 0.5 * whole.square().mean()
 
 
 @pytest.mark.parametrize(("n_in", "n_out"), [(300, 32), (7, 2), (16, 100)])

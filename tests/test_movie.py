@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 from mne_hpc import WindowEpocher, datasets, viz
+from mne_hpc.data.spaces import Layout, Space
 from mne_hpc.stimuli import read_frames, video_duration
 from mne_hpc.viz.movie import _shrunk_frames, _side_by_side
 
@@ -18,8 +19,7 @@ def watching(stimulus, n_windows, window=0.125):
     windows = replace(
         WindowEpocher().transform(epochs),
         window=window,
-        mask_bank=masks[0],
-        mask_index=np.arange(n_windows)[None],
+        spaces={"masks": Space.of(Layout([4, 4], 1 / window), masks)},
     )
     return windows, masks
 

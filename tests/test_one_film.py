@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import mne
 import numpy as np
 import pandas as pd
@@ -10,6 +8,7 @@ from sklearn.pipeline import make_pipeline
 
 from mne_hpc import RidgeDecoder, VideoFeatures, WindowEpocher, evaluate, viz
 from mne_hpc.data.reading import read_training_data
+from mne_hpc.data.spaces import Layout, Space
 from mne_hpc.data.splits import find_groups
 from mne_hpc.data.stretches import cut_stretches
 from mne_hpc.evaluation.study import Study
@@ -148,7 +147,8 @@ def test_training_keeps_its_distance_from_the_test(fps, distance):
 def test_stretches_keep_signals_and_features_in_step(fps):
     windows = WindowEpocher().transform(watch(features(50)[:, 0]))
     frames = np.tile(np.arange(int(50 * fps))[:, None] / fps, (2, 1, 1))
-    cut = cut_stretches(replace(windows, features=frames, fps=fps), 7)
+    space = Space.of(Layout([1], fps), frames)
+    cut = cut_stretches(windows.with_spaces({"time": space}), 7)
     np.testing.assert_array_equal(cut.data[cut.valid], windows.data[windows.valid])
     expected = cut.identities.onsets[:, None] + np.arange(cut.n_frames) / fps
     inside = expected < frames.max()
@@ -164,7 +164,7 @@ def test_stimuli_of_different_lengths():
     result = run(X, y, make_pipeline(WindowEpocher(), RidgeDecoder()))
     assert result.verdicts["helps"]["decoding"]
     assert result.left_out.loc["1", ["used", "marked"]].tolist() == [96, 39]
-    with pytest.raises(ValueError, match="Array 0 of the list has 100 frames"):
+    with pytest.raises(ValueError, match=r"epoch 0 has 5 \(100 in 20 s"):
         run(X, [y[0][:, ::2], *y[1:]])
 
 

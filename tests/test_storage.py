@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import fields
 from pathlib import Path
 
 import mne
@@ -9,6 +10,8 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import make_pipeline
 from skorch.callbacks import GradientNormClipping
 
 from mne_hpc import (
@@ -16,10 +19,15 @@ from mne_hpc import (
     HybridPredictiveCoder,
     RidgeDecoder,
     SeenStimulusWarning,
+    Windows,
     evaluate,
 )
 from mne_hpc.data.reading import read_training_data
-from mne_hpc.decoding.storage import read_file
+from mne_hpc.evaluation.storage import load_outcome
+from mne_hpc.linear.clock import Clock
+from mne_hpc.live import LiveDecoder
+from mne_hpc.storage.files import read_file
+from mne_hpc.storage.schema import RECORDS
 
 
 @pytest.mark.parametrize(
@@ -131,24 +139,93 @@ def frozen_outputs(model):
     return np.concatenate([np.ravel(x) for x in (*outputs, model.response().data)])
 
 
-@pytest.mark.parametrize("version", ["2", "3"])
-def test_later_formats_still_open(tmp_path, version):
+@pytest.mark.parametrize("version", ["2", "3", "4"])
+def test_models_of_later_formats_give_what_they_gave(tmp_path, version):
     expected = np.load(FORMATS / version / "outputs.npy")
     model = HybridPredictiveCoder.load(
         FORMATS / version / "model.safetensors", device="cpu"
     )
-    np.testing.assert_allclose(frozen_outputs(model), expected, atol=1e-4)
-    folder = shutil.copytree(
-        FORMATS / version / "checkpoints", tmp_path / "checkpoints"
+    model.save(tmp_path / "again")
+    for own in (model, HybridPredictiveCoder.load(tmp_path / "again", device="cpu")):
+        np.testing.assert_allclose(frozen_outputs(own), expected, atol=1e-4)
+
+
+def frozen_following():
+    """Signals that follow two features, at a rate that the models lower."""
+    steps = np.arange(8 * 4 * 384, dtype=np.int64).reshape(8, 4, 384)
+    noise = (steps**2 * 7919 + steps**3 % 1009) % 101 / 50 - 1
+    y = np.tile(noise[:4, :2, :96].mT.cumsum(1) % 3, (2, 1, 1))
+    signals = noise[::-1] + np.roll(y.repeat(4, 1).mT, 9, -1).repeat(2, 1)
+    metadata = pd.DataFrame({"stimulus": [*"abcdabcd"], "subject": [1] * 4 + [2] * 4})
+    info = mne.create_info(4, 96.0, "eeg")
+    return mne.EpochsArray(1e-5 * signals, info, metadata=metadata), y
+
+
+def flatten(*outputs):
+    parts = [x.values() if isinstance(x, dict) else [x] for x in outputs]
+    return np.concatenate([np.ravel(x) for own in parts for x in own]).astype("f4")
+
+
+def following_outputs(model, epochs, y):
+    return flatten(
+        model.predict(epochs),
+        model.forecast(epochs, y),
+        1e5 * model.predict_signals(epochs, y),
+        model.score_samples(epochs, y),
+        1e5 * model.response(1).data,
+        1e5 * model.response(0, 2).data,
     )
-    resumed = HybridPredictiveCoder(checkpoint_dir=folder, **TINY)
-    resumed.fit(frozen_features())
-    assert len(list(folder.iterdir())) == 1
-    assert [bool(row["batches"]) for row in resumed.history] == [False, True]
-    assert resumed.history[0, "train_loss"] == model.history[0, "train_loss"]
-    assert resumed.history[1, "train_loss"] == pytest.approx(
-        model.history[1, "train_loss"], rel=0.05
-    )
+
+
+def evaluated_outputs(result):
+    model, examples = result.models[0], result.examples
+    response = 1e5 * result.response(1).data
+    return flatten(response, model.predict(examples), model.score_samples(examples))
+
+
+def test_a_model_of_features_of_format_3_gives_what_it_gave_and_learns_on():
+    folder, (epochs, y) = FORMATS / "3-features", frozen_following()
+    model = HybridPredictiveCoder.load(folder / "model.safetensors", device="cpu")
+    expected = np.load(folder / "outputs.npy")
+    np.testing.assert_allclose(following_outputs(model, epochs, y), expected, atol=1e-4)
+    before, new = model.predict(epochs), epochs[:4]
+    decoder = LiveDecoder(model, epochs.info, subject=1)
+    live = np.concatenate([decoder.push(epochs.get_data()[0]), decoder.flush()])
+    np.testing.assert_allclose(live, before[0], atol=1e-4)
+    new.metadata = new.metadata.assign(subject="new")
+    new = mne.EpochsArray(-new.get_data(), new.info, metadata=new.metadata)
+    decoded = model.calibrate(new, y[:4]).predict(new)
+    assert np.corrcoef(decoded.ravel(), y[:4].ravel())[0, 1] > 0.8
+    np.testing.assert_allclose(model.predict(epochs), before, atol=1e-6)
+
+
+def frozen_spaces():
+    epochs, y = frozen_following()
+    return epochs, {"fast": y[..., :1], "slow": y[:, ::4, 1:]}
+
+
+def test_a_ridge_decoder_of_format_4_gives_what_it_gave():
+    model = RidgeDecoder.load(FORMATS / "4" / "ridge.safetensors")
+    expected = np.load(FORMATS / "4" / "ridge.npy")
+    found = following_outputs(model, *frozen_spaces())
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["3-features", "4"])
+def test_evaluations_of_features_give_what_they_gave(name, tmp_path):
+    result = Evaluation.load(FORMATS / name / "evaluation.safetensors")
+    result.save(tmp_path / "again")
+    for own in (result, Evaluation.load(tmp_path / "again")):
+        assert f"{own}\n" == (FORMATS / name / "evaluation.txt").read_text()
+        expected = np.load(FORMATS / name / "evaluated.npy")
+        np.testing.assert_allclose(evaluated_outputs(own), expected, atol=1e-3)
+
+
+def test_the_schema_has_every_field_of_its_classes():
+    unstored = {Clock: {"lead"}, Windows: {"steps"}}
+    for cls, stored in RECORDS.values():
+        names = getattr(cls, "_fields", None) or [own.name for own in fields(cls)]
+        assert set(names) - unstored.get(cls, set()) == set(stored.values())
 
 
 def frozen_evaluation(folder):
@@ -167,28 +244,62 @@ def test_an_evaluation_of_format_3_still_opens(tmp_path):
         result.models[0].predict(result.examples).shape == result.examples.masks.shape
     )
     folder = shutil.copytree(FORMATS / "3" / "splits", tmp_path / "splits")
-    pd.testing.assert_frame_equal(frozen_evaluation(folder).scores, result.scores)
-    assert len(list(folder.iterdir())) == len(result.splits)
+    pipeline = make_pipeline(RidgeDecoder())
+    totals = [
+        load_outcome(file, pipeline).tables["totals"] for file in folder.iterdir()
+    ]
+    assert pd.concat(totals)["total"].sum() == pytest.approx(
+        result.totals["total"].sum()
+    )
+    frozen_evaluation(folder)  # which reuses none of another release
+    assert len(list(folder.iterdir())) == 2 * len(result.splits)
 
 
-def test_an_unfinished_checkpoint_of_format_1_finishes(tmp_path):
-    folder = shutil.copytree(FORMATS / "1-unfinished", tmp_path / "checkpoints")
-    (file,) = folder.iterdir()
-    stored, weights = read_file(file, "checkpoint")
-    params = {name: value for name, value in TINY.items() if name != "max_epochs"}
-    model = HybridPredictiveCoder(checkpoint_dir=folder, patience=None, **params)
-    for _ in range(2):
-        model.fit(*frozen_data())
-        assert (stored["format"], len(stored["history"])) == (1, 17)
-        assert model.history[:17] == stored["history"]
-        assert len(model.history) == 20
-        assert model.linear_ is None
-    # The file holds 17 updates, and each later pass has ten.
-    assert {int(state["step"]) for state in model.optimizer_.state.values()} == {47}
-    assert not model.history[-1]["batches"]  # the second fit found it finished
-    name = "signal_decoder.layers.1.weight"
-    pair = model.network.state_dict()[name], weights[f"network/{name}"]
-    assert 0.8 < np.corrcoef(*(x.ravel() for x in pair))[0, 1] < 1
+OLD_CHECKPOINTS = ["1", "1-stopped", "1-unfinished", "2", "3"]
+
+
+def checkpoint_of(name):
+    return next((FORMATS / name).rglob("[0-9a-f][0-9a-f][0-9a-f]*.safetensors"))
+
+
+@pytest.mark.parametrize("name", OLD_CHECKPOINTS)
+def test_an_old_checkpoint_opens_with_its_weights_and_is_not_resumed(tmp_path, name):
+    file = Path(shutil.copy(checkpoint_of(name), tmp_path))
+    data = frozen_data() if name.startswith("1") else (frozen_features(),)
+    stored, tensors = read_file(file, "checkpoint")
+    model = HybridPredictiveCoder.load(file, device="cpu")
+    assert model.history == stored["history"]
+    with pytest.raises(NotFittedError, match="calibrate with its training data"):
+        model.predict(data[0])
+    key = "signal_decoder.layers.1.weight"
+    expected = tensors.get(f"best/{key}", tensors[f"network/{key}"])
+    assert torch.equal(model.module_.state_dict()[key], expected)
+    assert model.calibrate(*data).predict(*data).shape == (6, 4, 4, 4)
+    assert torch.equal(model.module_.state_dict()[key], expected)
+    assert model.history == stored["history"]
+    fresh = HybridPredictiveCoder(checkpoint_dir=tmp_path, **TINY).fit(*data)
+    assert all(row["batches"] for row in fresh.history)
+    assert file.read_bytes() == checkpoint_of(name).read_bytes()
+
+
+def test_checkpoints_of_other_objectives_and_encoders_open():
+    histories = []
+    for file in (FORMATS / "3-first-defaults").iterdir():
+        model = HybridPredictiveCoder.load(file)
+        weights = model.module_.state_dict()
+        if "signal_encoder.model.weight" in weights:
+            model = HybridPredictiveCoder.load(file, encoder=Trained())
+        assert np.isfinite(
+            model.calibrate(*frozen_data()).predict(*frozen_data())
+        ).all()
+        histories.append(len(model.history))
+    assert histories == [1, 1]
+
+
+def test_a_checkpoint_of_format_4_opens_as_its_model():
+    model = HybridPredictiveCoder.load(checkpoint_of("4"), device="cpu")
+    expected = np.load(FORMATS / "4" / "outputs.npy")
+    np.testing.assert_allclose(frozen_outputs(model), expected, atol=1e-4)
 
 
 class Trained(torch.nn.Module):
@@ -200,27 +311,6 @@ class Trained(torch.nn.Module):
 
     def forward(self, x):
         return self.weight * x.flatten(1)
-
-
-@pytest.mark.parametrize(
-    ("params", "former"),
-    [
-        (
-            {"objective": "paper"},
-            dict(criterion__kl=1, criterion__latent=1, criterion__signal=1, lr=1e-3),
-        ),
-        ({"encoder": Trained()}, {"optimizer__param_groups": []}),
-    ],
-)
-def test_a_checkpoint_is_resumed_only_with_the_defaults_of_its_day(
-    tmp_path, params, former
-):
-    folder = shutil.copytree(FORMATS / "3-first-defaults", tmp_path / "checkpoints")
-    for more, trained in (({}, [True, True]), (former, [False, True])):
-        model = HybridPredictiveCoder(checkpoint_dir=folder, **TINY | params | more)
-        history = model.fit(*frozen_data()).history
-        assert [bool(row["batches"]) for row in history] == trained
-        assert len(list(folder.iterdir())) == 3
 
 
 def test_a_model_of_format_1_can_be_used_and_saved_again(tmp_path):
@@ -247,13 +337,8 @@ def test_a_model_of_format_1_still_opens_whole():
         model.score(epochs, masks)
 
 
-@pytest.mark.parametrize(
-    ("name", "params"), [("1", {}), ("1-stopped", dict(max_epochs=24, patience=3))]
-)
-def test_a_finished_checkpoint_of_format_1_gives_its_best_pass(tmp_path, name, params):
+@pytest.mark.parametrize("name", ["1", "1-stopped"])
+def test_a_finished_checkpoint_of_format_1_gives_its_best_pass(name):
     expected = np.load(FORMATS / name / "predicted.npy")
-    folder = shutil.copytree(FORMATS / name / "checkpoints", tmp_path / "checkpoints")
-    resumed = HybridPredictiveCoder(checkpoint_dir=folder, **TINY | params)
-    resumed.fit(*frozen_data())
-    assert len(list(folder.iterdir())) == 1
-    np.testing.assert_allclose(resumed.predict(*frozen_data()), expected, atol=1e-5)
+    model = HybridPredictiveCoder.load(checkpoint_of(name), device="cpu")
+    np.testing.assert_allclose(model.predict(*frozen_data()), expected, atol=1e-5)

@@ -220,9 +220,9 @@ def test_the_view_is_written_as_a_video(tmp_path, write_video):
         levels[0, int(16 * moment.frame[1])], abs=8
     )
     np.testing.assert_allclose(
-        decoded.get_ydata(), pipe.predict(epochs[0])[0, :40, 0], atol=1e-4
+        decoded.get_ydata(), pipe.predict(epochs[0])[0, :38, 0], atol=1e-4
     )
-    assert np.corrcoef(true.get_ydata(), y[0, :40, 0])[0, 1] > 0.98
+    assert np.corrcoef(true.get_ydata(), y[0, :38, 0])[0, 1] > 0.98
     assert f"{decoder.score:.2f}" in view.axes["score"].get_title()
     with av.open(str(video)) as file:
         frames = [frame.to_ndarray(format="gray") for frame in file.decode(video=0)]

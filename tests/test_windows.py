@@ -92,7 +92,7 @@ def test_bad_input():
     with pytest.raises(ValueError, match="at least two samples"):
         WindowEpocher(0).transform(make_epochs())
     with pytest.raises(TypeError, match="got RawArray"):
-        WindowEpocher().transform(raw)
+        WindowEpocher().transform([make_epochs(), raw])
 
 
 def test_mask_conventions_agree():

@@ -93,7 +93,11 @@ def _calibrate(options: Namespace) -> None:
     spec = model.spec_
     epochs = _read_study(options, spec.window)
     picks = [name for name in spec.ch_names if name in epochs.ch_names] or None
-    windows = mne_hpc.WindowEpocher(spec.window, picks, spec.sfreq).transform(epochs)
+    trained = spec.preprocessing
+    epocher = mne_hpc.WindowEpocher(
+        spec.window, picks, spec.sfreq, trained.reject, *trained.band
+    )
+    windows = epocher.transform(epochs)
     if not options.signals_only:
         for step in default_steps(spec):
             windows = step.transform(windows)

@@ -1,6 +1,7 @@
 """Tell stimuli apart by their masks or features, for when nothing names them."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from ..hashing import digest
 from .identity import Identities, as_rows
 
 
-def digest_epochs(values: np.ndarray) -> np.ndarray:
+def digest_epochs(values: Iterable[np.ndarray]) -> np.ndarray:
     """Give a short hash of each row."""
     return np.array([digest(epoch)[:16] for epoch in values])
 

@@ -15,7 +15,7 @@ from .limits import check_limit, check_memory, count_samples
 from .marks import overlaps
 from .recordings import Recording
 from .screening import Screen
-from .windows import Windows
+from .windows import Preprocessing, Windows
 
 
 def cut_windows(
@@ -29,16 +29,19 @@ def cut_windows(
     causal_filters: bool = False,
 ) -> Windows:
     """Cut them as :class:`~mne_hpc.WindowEpocher` describes."""
-    n_samples = _check_alike(recordings)
+    _check_alike(recordings)
     info = choose_channels([recording.info for recording in recordings], picks)
     screen, rate = Screen(info, reject, (l_freq, h_freq)), info["sfreq"]
+    count_samples(window, rate)
+    metadata, identities = identify(recordings)
+    counts, lengths = list(map(len, recordings)), [p.n_times for p in recordings]
+    recordings, n_samples = _pad_to_longest(recordings, window * rate)
     slices = _slice_windows(n_samples, window, rate)
     if sfreq is not None and sfreq != rate:
         check_limit("sfreq", sfreq)
         info = with_sfreq(info, sfreq)
     n_times = count_samples(window, info["sfreq"])
     n_after = round(len(range(n_samples)[slices[-1]]) * info["sfreq"] / rate)
-    counts = list(map(len, recordings))
     shape = (sum(counts), len(slices) - 1, info["nchan"], n_times)
     check_memory(
         "windows",
@@ -46,8 +49,13 @@ def cut_windows(
         "Lower the rate with WindowEpocher(sfreq=...), pick fewer channels, or take "
         "fewer subjects.",
     )
-    metadata, identities = identify(recordings)
     _check_picture_windows(metadata, identities.joined, window, rate)
+    whole = shape[1] * window + n_after / info["sfreq"]
+    own = [
+        n / rate if part.is_raw or n < n_samples else whole
+        for part, n in zip(recordings, lengths, strict=True)
+    ]
+    limits = None if reject is None else dict(reject)
     windows = Windows(
         data=np.zeros(shape, np.float32),
         tail=np.full((shape[0], shape[2], n_after), np.nan, np.float32),
@@ -55,11 +63,15 @@ def cut_windows(
         marked=np.zeros(shape[:2], bool),
         good=np.zeros((shape[0], shape[2]), bool),
         starts=np.repeat([recording.start for recording in recordings], counts),
+        durations=np.repeat(own, counts),
+        baselines=np.repeat([recording.baseline for recording in recordings], counts),
         window=float(window),
         info=info,
         metadata=metadata,
         identities=identities,
         look_ahead=find_look_ahead(recordings, causal_filters),
+        listed=recordings[0].is_raw,
+        preprocessing=Preprocessing(sfreq, limits, l_freq, h_freq, rate),
     )
     starts = window * np.arange(len(slices))
     stops = np.append(starts[1:], windows.duration)
@@ -83,6 +95,8 @@ def blank_windows(metadata: pd.DataFrame, n_windows: int, window: float) -> Wind
         np.ones(shape, bool),
         np.zeros(shape, bool),
         np.ones((shape[0], 1), bool),
+        np.zeros(shape[0]),
+        np.full(shape[0], n_windows * window),
         np.zeros(shape[0]),
         window,
         info,
@@ -187,17 +201,31 @@ def _check_picture_windows(
         )
 
 
-def _check_alike(recordings: list[Recording]) -> int:
-    """Check that all have one rate, and count their samples from time 0 on."""
+def _check_alike(recordings: list[Recording]) -> None:
+    """Check that all have one rate."""
     first = recordings[0]
     for index, other in enumerate(recordings):
-        name = f"Epochs {index} of the list"
+        name = f"{'Raw' if other.is_raw else 'Epochs'} {index} of the list"
         if not math.isclose(other.info["sfreq"], first.info["sfreq"], rel_tol=1e-6):
             raise ValueError(
                 f"{name} has a sampling rate of {other.info['sfreq']:g} Hz, the first "
                 f"{first.info['sfreq']:g} Hz."
             )
-    return min(recording.n_times for recording in recordings)
+
+
+def _pad_to_longest(
+    recordings: list[Recording], size: float
+) -> tuple[list[Recording], int]:
+    """Bring recordings, with windows of ``size`` samples, to one length; give it."""
+    if recordings[0].is_raw:
+        longest = max(part.whole_windows(size) for part in recordings)
+        return [part.padded(longest, size) for part in recordings], longest
+    longest = max(part.n_times for part in recordings)
+    # One sample is what MNE's tmax tends to add.
+    parts = [
+        p if p.n_times >= longest - 1 else p.padded(longest, size) for p in recordings
+    ]
+    return parts, min(part.n_times for part in parts)
 
 
 def _slice_windows(n_samples: int, window: float, sfreq: float) -> list[slice]:

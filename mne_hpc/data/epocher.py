@@ -64,8 +64,8 @@ class WindowEpocher(StatelessTransformer):
 
         Parameters
         ----------
-        X : mne.Epochs | list of mne.Epochs | braindecode.datasets.BaseConcatDataset
-            Preloaded or not.
+        X : mne.Epochs | mne.io.Raw | list | braindecode.datasets.BaseConcatDataset
+            Preloaded or not. Each Raw is one epoch.
 
         Returns
         -------

@@ -11,10 +11,13 @@ import psutil
 _LIMITS = {
     "window": (0.001, 600, " s"),
     "sfreq": (0.01, 50_000, " Hz"),
+    "tmin": (-30.0, 30.0, " s"),
+    "tmax": (-30.0, 30.0, " s"),
     "n_steps": (2, 256, ""),
     "n_windows": (2, 100_000, ""),
     "mask_shape": (1, 2048, " pixels a side"),
 }
+_USUAL_LAG = 0.6  # seconds
 # The mount point, the files of the limit and the use, and what can be reclaimed.
 _CGROUP_2 = ("", "memory.max", "memory.current", "inactive_file")
 _CGROUP_1 = (
@@ -34,6 +37,24 @@ def check_limit(name: str, value: Any) -> None:
         raise ValueError(
             f"{name} must be a {'whole ' * whole}number from {least} to the limit of "
             f"{most}{unit}, got {value!r}."
+        )
+
+
+def check_span(
+    tmin: Any, tmax: Any, longest: float = math.inf, sfreq: float = math.inf
+) -> None:
+    """Refuse lags that are out of order, or that the longest run cannot show."""
+    check_limit("tmin", tmin)
+    check_limit("tmax", tmax)
+    if not (tmax - tmin) * sfreq >= 1:
+        raise ValueError(
+            f"tmax must lie at least one sample after tmin, got {tmin=} and {tmax=}."
+        )
+    # The usual lags stay usable for clips that are shorter than they are.
+    if max(tmax, -tmin) > max(longest, _USUAL_LAG):
+        raise ValueError(
+            f"The lags, from {tmin=} to {tmax=} s, are longer than the epochs or runs, "
+            f"which last at most {longest:g} s. They are seconds, not milliseconds."
         )
 
 

@@ -1,18 +1,7 @@
 """Masks that users bring themselves."""
 
-from dataclasses import replace
-
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
-
-from .contents import add_contents, digest_epochs
-from .windows import Windows
-
-NO_MASKS = (
-    "There are no masks. Put a VGGSegmenter before the model, or give them as y, of "
-    "shape (n_epochs, n_windows, height, width)."
-)
 
 
 def check_masks(masks: ArrayLike, read_every: int = 1) -> np.ndarray:
@@ -51,37 +40,3 @@ def check_masks(masks: ArrayLike, read_every: int = 1) -> np.ndarray:
         )
     np.minimum(read / full, 1, out=read)
     return checked
-
-
-def attach_masks(windows: Windows, masks: ArrayLike, read_every: int = 1) -> Windows:
-    """Check masks, as :func:`check_masks` does, and give them to windows."""
-    if windows.mask_bank is not None:
-        raise ValueError(
-            "Masks were given twice: X has them from the segmenter, so pass no others."
-        )
-    masks = check_masks(masks, read_every)
-    if masks.shape[:2] != windows.shape[:2]:
-        raise ValueError(
-            "The masks do not fit the epochs: they are for {} epochs of {} windows, "
-            "but there are {} epochs of {} windows.".format(
-                *masks.shape[:2], *windows.shape[:2]
-            )
-        )
-    # Subjects who saw the same video share one copy of its masks.
-    digests = digest_epochs(masks)
-    copies = pd.factorize(digests)[0]
-    first = np.unique(copies, return_index=True)[1]
-    return replace(
-        windows,
-        identities=add_contents(windows.identities, masks, digests),
-        mask_bank=masks[first].reshape(-1, *masks.shape[2:]),
-        mask_index=copies[:, None] * masks.shape[1] + np.arange(masks.shape[1]),
-        mask_settings=None,
-    )
-
-
-def require_masks(windows: Windows) -> Windows:
-    """Refuse windows that have no masks."""
-    if windows.mask_bank is None:
-        raise ValueError(NO_MASKS)
-    return windows

@@ -1,13 +1,15 @@
-"""One view of Epochs, arrays and Braindecode's data sets, before they are cut."""
+"""One view of Epochs, Raws, arrays and Braindecode's data sets, before they are cut."""
 
 import copy
+import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import mne
 import numpy as np
 import pandas as pd
 
+from .channels import clear_bads
 from .marks import Span, invalid_spans, is_bad, is_break
 
 _SAMPLES_PER_READ = 2**24
@@ -32,6 +34,10 @@ class Recording:
         Each epoch's invalid stretches, in seconds from its time 0.
     look_ahead : str | None
         What was done to the epochs that carries later samples back.
+    baseline : float
+        The seconds before time 0 that are left out.
+    is_raw : bool
+        Whether the one epoch is a whole Raw.
     """
 
     info: mne.Info
@@ -41,10 +47,35 @@ class Recording:
     read: Callable[[list[int]], Iterator[np.ndarray]]
     spans: list[list[Span]]
     look_ahead: str | None = None
+    baseline: float = 0.0
+    is_raw: bool = False
 
     def __len__(self) -> int:
         """Count the epochs."""
         return len(self.metadata)
+
+    def padded(self, n_times: int, size: float) -> "Recording":
+        """Fill the epochs up with invalid samples.
+
+        A Raw's last window, of ``size`` samples, is first completed by its mirror
+        image, so that a run is read alike by itself and beside longer ones.
+        """
+        kept = self.whole_windows(size) if self.is_raw else self.n_times
+
+        def read(channels: list[int]) -> Iterator[np.ndarray]:
+            for epoch in self.read(channels):
+                epoch = np.pad(epoch, [(0, 0), (0, kept - self.n_times)], "reflect")
+                yield np.pad(epoch, [(0, 0), (0, n_times - kept)])
+
+        end = self.start + kept / self.info["sfreq"]
+        spans = [[*own, (end, math.inf)] for own in self.spans]
+        return replace(self, n_times=n_times, read=read, spans=spans)
+
+    def whole_windows(self, size: float) -> int:
+        """Count the samples up to the end of the last window that has begun."""
+        return max(
+            math.ceil(math.ceil((self.n_times - 0.5) / size) * size), self.n_times
+        )
 
 
 def from_array(
@@ -97,6 +128,34 @@ def from_epochs(epochs: mne.BaseEpochs) -> Recording:
         read,
         spans,
         _look_ahead(epochs),
+        baseline=first / epochs.info["sfreq"],
+    )
+
+
+def from_raw(raw: mne.io.BaseRaw) -> Recording:
+    """View a Raw as one epoch. Its ``y`` runs on through cuts, as its samples do."""
+
+    def read(channels: list[int]) -> Iterator[np.ndarray]:
+        if all(projector["active"] for projector in raw.info["projs"]):
+            yield raw.get_data(channels)
+        else:  # as Epochs of it would have them
+            data = clear_bads(raw.get_data(), raw.info)
+            projected = mne.io.RawArray(data, raw.info.copy(), verbose="error")
+            yield projected.apply_proj(verbose="error").get_data(channels)
+
+    notes = raw.annotations
+    onsets = notes.onset - raw.first_time
+    spans = [
+        (onset, onset + np.nan_to_num(duration) * is_bad(text))
+        for onset, duration, text in zip(
+            onsets, notes.duration, notes.description, strict=True
+        )
+        if is_bad(text) or (is_break(text) and onset > 0)
+    ]
+    subject = (raw.info["subject_info"] or {}).get("his_id")
+    metadata = pd.DataFrame({"subject": subject} if subject else {}, [0])
+    return Recording(
+        raw.info, metadata, 0.0, int(raw.n_times), read, [spans], is_raw=True
     )
 
 

@@ -10,12 +10,10 @@ from scipy.cluster.hierarchy import DisjointSet
 from sklearn.model_selection import BaseCrossValidator, GroupKFold, check_cv
 
 from .braindecode import is_braindecode
-from .contents import add_contents, digest_epochs
-from .features import check_features
 from .identity import Identities, identify
-from .masks import check_masks
 from .reading import read_recordings
-from .windows import Windows, windows_at
+from .targets import are_labels, content_keys
+from .windows import Windows
 
 _N_BLOCKS = 20
 _FEW_PICTURES, _MANY_SHOWINGS = 10, 5
@@ -151,8 +149,8 @@ class StimulusKFold(BaseCrossValidator):
         Parameters
         ----------
         X : mne.Epochs | Windows | ndarray
-            The epochs, or a list of one-epoch Epochs.
-        y : array-like | None
+            The epochs, or a list of Raws or of one-epoch Epochs.
+        y : array-like | list | None
             Masks or features tell the videos apart where the metadata do not.
         groups : None
             Ignored.
@@ -163,9 +161,8 @@ class StimulusKFold(BaseCrossValidator):
             Positions of epochs.
         """
         identities = _identities(X)
-        if np.ndim(y) in (3, 4) and len(y) == len(identities):
-            checked = check_masks(y) if np.ndim(y) == 4 else check_features(y)
-            identities = add_contents(identities, checked, digest_epochs(checked))
+        if y is not None and not are_labels(y):
+            identities = content_keys(identities, y)
         labels, unit, _ = find_groups(identities, self.n_splits)
         if labels.max() + 1 < self.n_splits:
             raise ValueError(
@@ -223,11 +220,12 @@ class Holdout(NamedTuple):
 def _scorable(windows: Windows, n_steps: int) -> np.ndarray:
     """Mark the hidden, valid windows of which a mask or some feature is known."""
     scorable = windows.hidden(n_steps)
-    if windows.mask_bank is None and windows.features is not None and windows.fps:
-        epoch, frame = np.nonzero(np.isfinite(windows.features).any(-1))
-        window = windows_at(windows.n_frames, windows.fps, windows.window)[frame]
+    if windows.mask_bank is None and windows.spaces:
         known = np.zeros_like(scorable)
-        known[epoch, window.clip(max=windows.shape[1] - 1)] = True
+        for space in windows.spaces.values():
+            epoch, frame = np.nonzero(np.isfinite(space.bank).any(-1)[space.index])
+            steps = windows.steps_at(space.index.shape[1], space.layout.fps)
+            known[epoch, steps[frame]] = True
         return scorable & known if (scorable & known).any() else windows.valid & known
     return scorable
 

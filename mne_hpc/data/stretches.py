@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from .spaces import Space
+from .time import frames_from
 from .windows import Windows
 
 
@@ -35,7 +37,15 @@ def cut_stretches(windows: Windows, length: int) -> Windows:
         stretches=starts + np.array([0, seconds - 1.5 / windows.info["sfreq"]]),
     )
     metadata = windows.metadata.iloc[rows].reset_index(drop=True)
-    index = windows.mask_index
+
+    def cut_space(space: Space) -> Space:
+        if space.layout.is_masks or space.layout.per_epoch:
+            return replace(space, index=cut(space.index, mode="edge"))
+        step = seconds * space.layout.fps
+        size = max(1, int(step + 1e-6))
+        frames = frames_from(space.values, np.arange(count) * step, size)
+        return Space.of(space.layout, frames)
+
     return replace(
         windows,
         data=cut(windows.data),
@@ -44,31 +54,10 @@ def cut_stretches(windows: Windows, length: int) -> Windows:
         marked=cut(windows.marked, constant_values=True),
         good=windows.good[rows],
         starts=windows.starts[rows],
+        durations=np.full(len(rows), seconds),
+        baselines=np.zeros(len(rows)),
         metadata=metadata.assign(stimulus_onset=identities.onsets),
         identities=identities,
-        mask_index=None if index is None else cut(index, mode="edge"),
-        features=_cut_features(windows, count, seconds),
+        spaces={name: cut_space(space) for name, space in windows.spaces.items()},
+        listed=False,
     )
-
-
-def _cut_features(windows: Windows, count: int, seconds: float) -> np.ndarray | None:
-    if windows.features is None or windows.fps is None:
-        return None
-    step = seconds * windows.fps
-    return frames_from(
-        windows.features, np.arange(count) * step, max(1, int(step + 1e-6))
-    )
-
-
-def frames_from(features: np.ndarray, starts: np.ndarray, count: int) -> np.ndarray:
-    """Take so many frames from each start, blending two where it lies between them.
-
-    The result has the shape (n_epochs * n_starts, count, n_features).
-    """
-    places = starts[:, None] + np.arange(count)
-    first = (places + 1e-6).astype(int)
-    share = (places - first).round(5)[..., None]
-    extra = [(0, 0), (0, max(0, first.max() + 2 - features.shape[1])), (0, 0)]
-    frames = np.pad(features, extra, constant_values=np.nan)
-    change = np.nan_to_num(frames[:, first + 1] - frames[:, first])
-    return (frames[:, first] + share * change).reshape(-1, *change.shape[2:])

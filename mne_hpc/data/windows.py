@@ -1,6 +1,7 @@
 """The container that travels between the steps of a pipeline."""
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import mne
@@ -8,16 +9,37 @@ import numpy as np
 import pandas as pd
 
 from .identity import Identities
+from .spaces import Layout, Space, frame_rate, name_columns
+from .time import rebin, windows_at
 
 
-def windows_at(count: int, rate: float, window: float) -> np.ndarray:
-    """Give the window in which each of so many frames, at a rate in Hz, starts."""
-    return (np.arange(count) / rate / window + 1e-6).astype(int)
+@dataclass(frozen=True)
+class Preprocessing:
+    """The settings of :class:`~mne_hpc.WindowEpocher` that change the signals.
+
+    Attributes
+    ----------
+    sfreq, reject, l_freq, h_freq
+        As there.
+    recorded_sfreq : float | None
+        The rate in Hz at which the filter ran.
+    """
+
+    sfreq: float | None = None
+    reject: dict[str, float] | None = None
+    l_freq: float | None = None
+    h_freq: float | None = None
+    recorded_sfreq: float | None = None
+
+    @property
+    def band(self) -> tuple[float | None, float | None]:
+        """The edges of the filter in Hz."""
+        return self.l_freq or None, self.h_freq
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Windows:
-    """Epochs cut into windows, with their masks and features once these are known.
+    """Epochs cut into windows, with their feature spaces once these are known.
 
     Indexing selects epochs, so scikit-learn can split it like an array.
 
@@ -37,6 +59,10 @@ class Windows:
         False for channels that are marked as bad, missing or flat.
     starts : ndarray, shape (n_epochs,)
         Seconds from each epoch's time 0 to its first window.
+    durations : ndarray, shape (n_epochs,)
+        Seconds from there to its end. An epoch that is shorter than others is padded.
+    baselines : ndarray, shape (n_epochs,)
+        The seconds before time 0 that were left out.
     window : float
         Seconds from one window's start to the next.
     info : mne.Info
@@ -47,20 +73,17 @@ class Windows:
         Each epoch's ``subjects`` and ``stimuli``, resolved from the metadata.
     look_ahead : str | None
         Why later samples may have reached earlier windows, if they may have.
-    mask_bank : ndarray of float32, shape (n_masks, height, width) | None
-        Masks from 0 to 1, shared by all epochs that show them.
-    mask_index : ndarray of int, shape (n_epochs, n_windows) | None
-        Each window's row in ``mask_bank``.
-    mask_settings : dict | None
-        How a segmenter made the masks.
-    segmenter : transformer | None
-        The step that made the masks, which later steps can ask for more.
-    features : ndarray of float32, shape (n_epochs, n_frames, n_features) | None
-        Numbers for each frame, from the first window's start on; NaN where unknown.
-    fps : float | None
-        Frames of ``features`` a second.
-    feature_names : list of str | None
-        A name for each feature.
+    spaces : dict of Space
+        What describes the stimulus, by name. ``masks`` and ``features`` give its values
+        as arrays.
+    by_name : bool
+        Whether the spaces came as a dict, as results then do.
+    listed : bool
+        Whether the epochs came as Raws, so that results are lists.
+    preprocessing : Preprocessing
+        The filter, the rate and the rejection that the signals went through.
+    steps : tuple of transformer
+        The steps that made spaces.
     """
 
     data: np.ndarray
@@ -69,18 +92,18 @@ class Windows:
     marked: np.ndarray
     good: np.ndarray
     starts: np.ndarray
+    durations: np.ndarray
+    baselines: np.ndarray
     window: float
     info: mne.Info
     metadata: pd.DataFrame
     identities: Identities
     look_ahead: str | None = None
-    mask_bank: np.ndarray | None = None
-    mask_index: np.ndarray | None = None
-    mask_settings: dict[str, Any] | None = None
-    segmenter: Any = None
-    features: np.ndarray | None = None
-    fps: float | None = None
-    feature_names: list[str] | None = None
+    spaces: dict[str, Space] = field(default_factory=dict)
+    by_name: bool = False
+    listed: bool = False
+    preprocessing: Preprocessing = field(default_factory=Preprocessing)
+    steps: tuple[Any, ...] = ()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -100,7 +123,7 @@ class Windows:
     @property
     def has_target(self) -> bool:
         """Whether there are masks or features."""
-        return self.mask_bank is not None or self.features is not None
+        return bool(self.spaces)
 
     @property
     def duration(self) -> float:
@@ -108,14 +131,106 @@ class Windows:
         return self.shape[1] * self.window + self.tail.shape[-1] / self.info["sfreq"]
 
     @property
-    def n_frames(self) -> int:
-        """The number of frames of ``features``, or 0."""
-        return 0 if self.features is None else self.features.shape[1]
+    def sample_rate(self) -> float:
+        """Samples a second, less any that fall between two windows."""
+        return self.shape[-1] / self.window
+
+    @property
+    def layouts(self) -> dict[str, Layout]:
+        """What each space is like."""
+        return {name: space.layout for name, space in self.spaces.items()}
+
+    @property
+    def feature_spaces(self) -> dict[str, Space]:
+        """The spaces that are not masks."""
+        return {n: s for n, s in self.spaces.items() if not s.layout.is_masks}
+
+    @property
+    def mask_space(self) -> Space | None:
+        """The space that is masks."""
+        return next((s for s in self.spaces.values() if s.layout.is_masks), None)
 
     @property
     def masks(self) -> np.ndarray | None:
         """Each window's mask, (n_epochs, n_windows, height, width), if known."""
-        return None if self.mask_bank is None else self.mask_bank[self.mask_index]
+        return self.mask_space.values if self.mask_space else None
+
+    @property
+    def mask_bank(self) -> np.ndarray | None:
+        """Masks from 0 to 1, (n_masks, height, width), shared by all epochs."""
+        return self.mask_space.bank if self.mask_space else None
+
+    @property
+    def mask_index(self) -> np.ndarray | None:
+        """Each window's row in ``mask_bank``, (n_epochs, n_windows)."""
+        return self.mask_space.index if self.mask_space else None
+
+    @property
+    def mask_settings(self) -> dict[str, Any] | None:
+        """How a segmenter made the masks."""
+        return self.mask_space.layout.settings if self.mask_space else None
+
+    @property
+    def segmenter(self) -> Any:
+        """The step that made the masks, which later steps can ask for more."""
+        return next((step for step in self.steps if hasattr(step, "segment")), None)
+
+    @property
+    def fps(self) -> float | None:
+        """Frames a second of the fastest feature space."""
+        return frame_rate(self.layouts)
+
+    @property
+    def n_frames(self) -> int:
+        """The number of its frames, or 0."""
+        fastest = (s for s in self.feature_spaces.values() if s.layout.fps == self.fps)
+        return max((space.index.shape[1] for space in fastest), default=0)
+
+    @property
+    def features(self) -> np.ndarray | None:
+        """All feature spaces side by side at ``fps``, (n_epochs, n_frames, n_columns).
+
+        They start with the first window, and are NaN where unknown.
+        """
+        parts = [
+            rebin(space.values, space.layout.fps, float(self.fps or 0), self.n_frames)
+            for space in self.feature_spaces.values()
+        ]
+        return np.concatenate(parts, -1) if parts else None
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        """A name for each column of ``features``."""
+        return name_columns(self.layouts) or None
+
+    def with_spaces(self, spaces: dict[str, Space]) -> "Windows":
+        """Put other spaces in the place of these."""
+        return replace(self, spaces=spaces)
+
+    def without_masks(self) -> "Windows":
+        """Keep the feature spaces alone."""
+        return self.with_spaces(self.feature_spaces)
+
+    def without_features(self) -> "Windows":
+        """Keep the masks alone."""
+        masks = {n: s for n, s in self.spaces.items() if s.layout.is_masks}
+        return self.with_spaces(masks)
+
+    def per_run(self, values: np.ndarray, rate: float, axis: int = 0) -> Any:
+        """List each Raw's rows without their padding. Those of Epochs stay an array."""
+        if not self.listed:
+            return values
+        counts = np.floor((self.durations + 0.5 / self.info["sfreq"]) * rate - 1e-6)
+        counts = counts.astype(int).clip(1, values.shape[axis + 1])
+        return [own.take(range(n), axis) for own, n in zip(values, counts, strict=True)]
+
+    def count_at(self, rate: float) -> np.ndarray:
+        """Count the intervals, at a rate in Hz, that start in each epoch.
+
+        The one sample that MNE's ``tmax`` tends to add is left out.
+        """
+        most = self.shape[1] * self.window if self.tail.shape[-1] == 1 else np.inf
+        return np.ceil(self.durations.clip(max=most) * rate - 1e-6).astype(int)
 
     def hidden(self, n_steps: int) -> np.ndarray:
         """Mark the valid windows that are not cues, (n_epochs, n_windows)."""
@@ -128,6 +243,37 @@ class Windows:
         """
         valid = np.column_stack([self.valid, np.isfinite(self.tail).all((1, 2))])
         return valid[:, windows_at(count, rate, self.window).clip(max=self.shape[1])]
+
+    def steps_at(self, count: int, rate: float) -> np.ndarray:
+        """Give the window in which each frame starts. The tail counts as the last."""
+        return windows_at(count, rate, self.window).clip(max=self.shape[1] - 1)
+
+    def series(
+        self,
+        row: int,
+        rate: float,
+        data: np.ndarray | None = None,
+        tail: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Join one epoch's windows, or scaled ones, to (n_times, n_chans) at a rate.
+
+        The result is zero where they are invalid.
+        """
+        data = self.data[row] if data is None else data
+        tail = np.nan_to_num(self.tail[row] if tail is None else tail)
+        n_windows, n_chans, n_times = data.shape
+        joined = np.empty((n_windows * n_times + tail.shape[1], n_chans), data.dtype)
+        whole = joined[: n_windows * n_times].reshape(n_windows, n_times, n_chans)
+        whole[:], joined[n_windows * n_times :] = data.mT, tail.T
+        whole[~self.valid[row]] = 0
+        if rate == self.sample_rate:
+            return joined
+        count = math.ceil(len(joined) / self.sample_rate * rate - 1e-6)
+        return rebin(joined[None], self.sample_rate, rate, count)[0]
+
+    def valid_frames(self, space: Space) -> np.ndarray:
+        """Do the same for the frames of a space."""
+        return self.valid_at(space.index.shape[1], space.layout.fps)
 
     def mean_mask(self) -> np.ndarray:
         """Average the masks of the valid windows, to shape (height, width)."""
@@ -167,18 +313,28 @@ class Windows:
     def __getitem__(self, key: Any) -> "Windows":
         """Select epochs by position, slice or boolean mask."""
         rows = np.atleast_1d(np.arange(len(self))[key])
+        return self._select(rows, self.data[rows])
+
+    def view(self, rows: np.ndarray) -> "Windows":
+        """Select epochs to be read only. Consecutive ones are not copied."""
+        if len(rows) and (np.diff(rows) == 1).all():
+            return self._select(rows, self.data[rows[0] : rows[-1] + 1])
+        return self[rows]
+
+    def _select(self, rows: np.ndarray, data: np.ndarray) -> "Windows":
         return replace(
             self,
-            data=self.data[rows],
+            data=data,
             tail=self.tail[rows],
             valid=self.valid[rows],
             marked=self.marked[rows],
             identities=self.identities[rows],
             good=self.good[rows],
             starts=self.starts[rows],
+            durations=self.durations[rows],
+            baselines=self.baselines[rows],
             metadata=self.metadata.iloc[rows].reset_index(drop=True),
-            mask_index=None if self.mask_index is None else self.mask_index[rows],
-            features=None if self.features is None else self.features[rows],
+            spaces={name: space[rows] for name, space in self.spaces.items()},
         )
 
     def __repr__(self) -> str:
@@ -187,8 +343,8 @@ class Windows:
         masks = "no masks"
         if self.mask_bank is not None:
             masks = "{}x{} masks".format(*self.mask_bank.shape[1:])
-        if self.features is not None:
-            masks += f", {self.features.shape[-1]} features at {self.fps:g} Hz"
+        for space in self.feature_spaces.values():
+            masks += f", {space.layout.shape[0]} features at {space.layout.fps:g} Hz"
         return (
             f"<Windows | {n_epochs} epochs x {n_windows} windows of {self.window:g} s, "
             f"{n_chans} channels, {(~self.valid).sum()} invalid, {masks}>"

@@ -2,6 +2,7 @@ from . import cvep as cvep
 from . import deap as deap
 from . import muse as muse
 from . import people as people
+from . import speech as speech
 from .deap.dataset import DEAP as DEAP
 from .simulated import simulate_masks as simulate_masks
 from .simulated import simulate_videos as simulate_videos

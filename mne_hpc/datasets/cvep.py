@@ -12,7 +12,7 @@ import mne
 import numpy as np
 import pandas as pd
 
-from .fetching import fetch
+from .fetching import check_subjects, fetch
 from .montage import standard_info
 
 _URL = (
@@ -50,7 +50,7 @@ def data_path(
     """
     checksums = {
         f"thielen2021_sub-{subject:02}.npz": _SHA256[subject]
-        for subject in _check_subjects(subjects)
+        for subject in check_subjects(subjects, len(_SHA256))
     }
     return fetch("cvep", _URL, checksums, path)
 
@@ -75,7 +75,7 @@ def load_epochs(
     luminance : ndarray, shape (n_epochs, 600, 1)
         The attended code at 60 Hz: 0 for dark and 1 for bright.
     """
-    subjects = _check_subjects(subjects)
+    subjects = check_subjects(subjects, len(_SHA256))
     signals, luminance, tables = [], [], []
     for subject, file in zip(subjects, data_path(subjects, path), strict=True):
         with np.load(file) as archive:
@@ -92,14 +92,3 @@ def load_epochs(
         verbose="error",
     )
     return epochs, np.concatenate(luminance, dtype=float)[..., None]
-
-
-def _check_subjects(subjects: int | Iterable[int] | None) -> list[int]:
-    if subjects is None:
-        return list(_SHA256)
-    listed = list(subjects) if isinstance(subjects, Iterable) else [subjects]
-    if not listed or len(set(listed) & set(_SHA256)) < len(listed):
-        raise ValueError(
-            f"subjects must be distinct numbers from 1 to 5, got {subjects!r}."
-        )
-    return [int(subject) for subject in listed]

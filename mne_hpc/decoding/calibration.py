@@ -1,78 +1,34 @@
-"""Adapt a fitted model to a new person or a new day."""
+"""Adapt a fitted network to a new person or a new day."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import chain, islice, repeat
 from typing import Any
 
-import numpy as np
 import torch
 
-from ..data.splits import find_groups
-from ..data.windows import Windows
-from ..linear.calibration import calibrate_factor
-from ..linear.factor import LinearFactor, Reading
 from ..models.devices import seeded
-from .fitted import Fitted
-from .preparation import carry_over, learn_scaling
+from ..storage.fitted import Fitted
+from .base import Parts
+from .preparation import carry_over, set_scaling
 from .readouts import loss_terms
 from .sequences import SequenceLoader, Sequences
-from .spec import InputSpec
 
-LEAST_WINDOWS = 4
 _N_UPDATES, _BATCH, _LEARNING_RATE = 60, 16, 0.2
 _PRIOR = 0.3  # windows' worth of loss for filters that depart by their own size
 
 
-def calibrate_linear(
-    spec: InputSpec,
-    factor: LinearFactor | None,
-    windows: Windows,
-    n_steps: int,
-    use_signals: bool,
-) -> tuple[InputSpec, LinearFactor | None, list[tuple[Windows, Reading | None]]]:
-    """Give the new spec and factor, and each subject's windows with their reading."""
-    if not use_signals:
-        raise ValueError("A model with use_signals=False has nothing to calibrate.")
-    if windows.has_target:
-        spec.require_target(windows)
-    spec, parts = spec.with_subjects_of(windows, everyone=True), []
-    rows = spec.subject_rows(windows)
-    for row in np.unique(rows):
-        own, reading = windows[rows == row], None
-        if (count := own.valid.sum()) < LEAST_WINDOWS:
-            raise ValueError(
-                f"Calibration takes at least {LEAST_WINDOWS} valid windows, but "
-                f"subject {spec.subjects[row - 1]!r} has {count}."
-            )
-        if factor is not None:
-            groups = find_groups(own.identities).labels
-            factor, reading = calibrate_factor(
-                factor, own, row, groups, n_steps, spec.count_frames(own)
-            )
-        parts.append((own, reading))
-    return spec, factor, parts
-
-
-def calibrated(model: Any, windows: Windows) -> Any:
-    """Make a calibrated twin of a HybridPredictiveCoder, which stays as it is."""
-    spec, factor, parts = calibrate_linear(
-        model.spec_, model.linear_, windows, model.n_steps, model.use_signals
-    )
-    exposure = model.exposure_
-    if windows.has_target:
-        exposure = exposure.after(windows, np.arange(len(windows)))
+def calibrate_network(model: Any, fitted: Fitted, parts: Parts) -> Any:
+    """Make a twin of a HybridPredictiveCoder whose layers suit these subjects."""
     twin = object.__new__(type(model))
     vars(twin).update(vars(model))
-    fitted = replace(Fitted.of(model), spec=spec, linear=factor, exposure=exposure)
     twin._build(fitted, model.history)
     carry_over(model.network.state_dict(), twin.network)
     twin.module_.eval()
     with seeded(model.seed_, model.device):
         for own, reading in parts:
-            data = Sequences.of(twin, own, factor, reading, use_cue=True)
+            data = Sequences.of(twin, own, fitted.linear, reading, use_cue=True)
             row = int(data.subjects[0])
-            learn_scaling(twin.network, data, range(row, row + 1))
+            set_scaling(twin.network, data, range(row, row + 1))
             if own.has_target:
                 _learn_filters(twin, data, row)
     twin.network.companions.tensors = Fitted.of(twin).to_tensors()

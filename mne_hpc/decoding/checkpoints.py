@@ -12,17 +12,17 @@ from skorch.history import History
 from torch import Tensor
 
 from ..data.windows import Windows
-from .fitted import PREFIX
-from .format1 import find_checkpoint
-from .identity import against_first_defaults, name_fit
-from .storage import brief_history, read_file, write_file
+from ..storage.files import read_file, write_file
+from ..storage.fitted import PREFIX
+from .identity import name_fit
+from .saving import describe_model
 
 
 class Checkpoint(Callback):
     """The file that belongs to one fit, named by a hash of its data and settings.
 
-    It is the last callback, so it finds the others' state as they leave it. The linear
-    factor is not stored, but solved again.
+    It is the last callback, so it finds the others' state as they leave it. The file
+    opens as a model too. A fit that goes on solves the linear factor again.
 
     Parameters
     ----------
@@ -40,14 +40,11 @@ class Checkpoint(Callback):
         folder = Path(net.checkpoint_dir).expanduser()
         folder.mkdir(parents=True, exist_ok=True)
         params = clone(net).changed_params() | {"max_epochs": n_passes}
-        params = against_first_defaults(params, windows)
         codes = pd.factorize(np.ravel([] if groups is None else groups))[0]
         self.path = folder / f"{name_fit(params, windows, codes)}.safetensors"
         self.stored_: dict[str, Any] = {}
         if self.path.exists():
             self.stored_, self.tensors_ = read_file(self.path, "checkpoint")
-        elif old := find_checkpoint(folder, params, windows, net.patience):
-            self.stored_, self.tensors_ = old
 
     def passes_left(self, n_passes: int) -> int:
         """Count the passes that remain."""
@@ -61,14 +58,14 @@ class Checkpoint(Callback):
         weights = {
             name.removeprefix("network/"): value
             for name, value in self.tensors_.items()
-            if name.startswith("network/")
+            if name.startswith("network/") and PREFIX not in name
         }
         net.network.load_state_dict(weights)
         net.history = History(stored["history"])
         state = net.optimizer_.state_dict()
         moments = _from_plain(stored["moments"], self.tensors_)
         state["state"] = {int(index): moment for index, moment in moments.items()}
-        state["param_groups"] = stored["groups"] or state["param_groups"]
+        state["param_groups"] = stored["groups"]
         net.optimizer_.load_state_dict(state)
         for name, callback in net.callbacks_:
             attributes = _from_plain(stored["callbacks"].get(name, {}), self.tensors_)
@@ -86,8 +83,9 @@ class Checkpoint(Callback):
             self._save(net, finished=True)
 
     def _save(self, net: Any, finished: bool) -> None:
-        tensors: dict[str, Tensor] = {}
-        _to_plain(net.network.state_dict(), "network", tensors)
+        tensors = {
+            f"network/{n}": value for n, value in net.network.state_dict().items()
+        }
         callbacks: dict[str, dict[str, Any]] = {}
         for name, callback in [] if finished else net.callbacks_[:-1]:
             state = {n: value for n, value in vars(callback).items() if n.endswith("_")}
@@ -103,11 +101,9 @@ class Checkpoint(Callback):
                     continue
                 callbacks[name][attribute] = plain
         optimizer = net.optimizer_.state_dict()
-        description = {
+        description = describe_model(net)[0] | {
             "seed": net.seed_,
-            "linear": net.linear_ is not None,
             "finished": finished,
-            "history": brief_history(net.history),
             "groups": optimizer["param_groups"],
             "moments": _to_plain(optimizer["state"], "optimizer", tensors),
             "callbacks": callbacks,

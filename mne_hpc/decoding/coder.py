@@ -1,11 +1,11 @@
 """The estimator that users fit."""
 
+import copy
 import math
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import mne
 import numpy as np
 import torch
 from sklearn.base import TransformerMixin
@@ -13,32 +13,27 @@ from sklearn.utils import check_random_state
 from skorch.utils import to_tensor
 from torch import Tensor
 
-from ..data.features import require_features
-from ..data.limits import check_limit
-from ..data.masks import require_masks
 from ..data.reading import read_training_data
-from ..data.splits import Holdout, find_groups, split_validation
+from ..data.splits import Holdout, split_validation
+from ..data.targets import require_masks
 from ..data.windows import Windows
-from ..files import check_overwrite
-from ..linear.factor import LinearFactor, Reading
-from ..linear.fitting import fit_factor, is_outgrown, update_factor
+from ..linear.factor import Reading
+from ..linear.fitting import is_outgrown, update_factor
 from ..models.devices import seeded
 from ..models.external import Encoder
 from ..models.network import HybridPredictiveNet
 from ..models.objective import Objective
-from .calibration import calibrated
+from ..remarks import warn
+from ..storage.fitted import Fitted
+from .base import Decoder, Parts, fold_groups
+from .calibration import calibrate_network
 from .callbacks import size_callbacks
 from .checkpoints import Checkpoint
-from .exposure import Exposure
-from .fitted import Fitted
-from .preparation import carry_over, learn_scaling, split_sequences
-from .readouts import belief, network_beliefs, run
-from .responses import evoked_response, expected_signals
-from .saving import load_model, save_model
-from .scores import ground_truth, mask_evidence, skill
+from .preparation import carry_over, set_scaling, split_sequences
+from .readouts import Belief, join_linear, network_beliefs, run
+from .saving import describe_model, load_model
 from .sequences import SequenceLoader, Sequences
 from .skorch_net import SkorchNet
-from .spec import InputSpec, check_units
 from .validation import prior_share
 
 _PARTS = {
@@ -49,7 +44,7 @@ _PARTS = {
 }
 
 
-class HybridPredictiveCoder(TransformerMixin, SkorchNet):
+class HybridPredictiveCoder(Decoder, TransformerMixin, SkorchNet):
     """Decode and forecast what is on screen from a viewer's signals.
 
     A multi-view variational autoencoder of signals, masks and features, with a PredNet
@@ -62,6 +57,8 @@ class HybridPredictiveCoder(TransformerMixin, SkorchNet):
     ----------
     n_steps : int
         Windows in a sequence, from 2 to 256.
+    tmin, tmax : float
+        The lags of the linear factor's response in seconds, from -30 to 30.
     objective : "balanced" | "paper"
         ``"paper"`` has the published terms, with weights chosen on validation data. It
         has no linear factor and no corrected readout, so ``predict`` gives the
@@ -130,7 +127,7 @@ class HybridPredictiveCoder(TransformerMixin, SkorchNet):
         ``valid_brier``, or without masks ``valid_mse``. The paper's objective watches
         ``valid_loss``, whatever ``readout`` and ``use_cue`` are.
     spec_ : InputSpec
-        The channels, rate, window, masks and features that the model accepts.
+        The channels, rate, window and spaces that the model accepts.
     mean_mask_ : ndarray, shape (height, width) | None
         The mean of the masks given to ``fit``.
     train_index_, valid_index_ : ndarray of int
@@ -143,6 +140,8 @@ class HybridPredictiveCoder(TransformerMixin, SkorchNet):
         self,
         *,
         n_steps: int = 4,
+        tmin: float = -0.1,
+        tmax: float = 0.6,
         objective: Literal["balanced", "paper"] = "balanced",
         encoder: Encoder | None = None,
         readout: Literal["corrected", "forecast"] = "corrected",
@@ -177,6 +176,8 @@ class HybridPredictiveCoder(TransformerMixin, SkorchNet):
             **_PARTS | kwargs,
         )
         self.n_steps = n_steps
+        self.tmin = tmin
+        self.tmax = tmax
         self.objective = objective
         self.__dict__["encoder"] = encoder  # skorch would take a network for a part
         self.readout = readout
@@ -199,17 +200,20 @@ class HybridPredictiveCoder(TransformerMixin, SkorchNet):
 
         Parameters
         ----------
-        X : Windows | mne.Epochs | list of mne.Epochs | ndarray
-            Windows from a pipeline, Epochs, or with masks (n_epochs, n_chans, n_times).
-        y : array-like | None
-            What ``X`` lacks of masks or features. Masks have the shape (n_epochs,
-            n_windows, height, width), as bool, 0-1 or 0/255. Features have the shape
-            (n_epochs, n_frames, n_features), with NaN where they are unknown. Either
-            divide each epoch evenly from its time 0 on.
+        X : Windows | mne.Epochs | mne.io.Raw | list | ndarray
+            Windows from a pipeline, Epochs, Raws of any lengths, or with masks an array
+            of shape (n_epochs, n_chans, n_times).
+        y : array-like | dict | list | None
+            The spaces that ``X`` lacks: one, or a dict of them. Masks have the shape
+            (n_epochs, n_windows, height, width), as bool, 0-1 or 0/255. Features have
+            the shape (n_epochs, n_frames, n_features), with NaN where they are unknown,
+            or (n_epochs, n_features). A list of Raws takes a list, without the first
+            axis. :doc:`/features` tells how frames are placed in time.
         epochs : int | None
             Overrides ``max_epochs``.
         groups : array-like, shape (n_epochs,) | None
-            What a splitter in ``train_split`` gets, in place of the stimuli.
+            What the linear factor keeps in one fold, and what a splitter in
+            ``train_split`` gets, in place of the stimuli.
 
         Returns
         -------
@@ -228,22 +232,11 @@ class HybridPredictiveCoder(TransformerMixin, SkorchNet):
         holdout = split_validation(
             windows, self.train_split, seed, self.n_steps, groups=groups
         )
-        spec, factor, reading = InputSpec.of(windows), None, None
-        if stored.get("linear", True):
-            factor, reading = fit_factor(
-                windows,
-                spec.subject_rows(windows),
-                find_groups(windows.identities).labels,
-                self.n_steps,
-                self.use_signals,
-                self.follow_gain,
-            )
-        mean = None if spec.mask_shape is None else windows.mean_mask()
-        self._build(Fitted(spec, seed, {}, factor, mean, Exposure(), *holdout[:2]))
+        fitted, reading = self._fit_linear(windows, groups)
+        self._build(replace(fitted, seed=seed))
         data = self._split(windows, reading, holdout)
-        with seeded(seed, self.device):
-            learn_scaling(self.network, data[0], range(len(spec.subjects) + 1))
-        if mean is not None:
+        set_scaling(self.network, data[0], range(len(self.spec_.subjects) + 1))
+        if (mean := self.mean_mask_) is not None:
             start = torch.from_numpy(mean).mean().logit(eps=0.01)
             self.network.final_layer.bias.data.fill_(start)
         if self.network.product is not None:
@@ -265,6 +258,8 @@ class HybridPredictiveCoder(TransformerMixin, SkorchNet):
         are solved again only if every known subject has as many windows here as before.
         Validation uses only stimuli that neither factor has learnt from.
         """
+        if self.state_ == "weights":
+            self.calibrate(X, y)
         if not self._has_weights():
             return self.fit(X, y, epochs=epochs, groups=groups)
         self._check_settings()
@@ -280,7 +275,7 @@ class HybridPredictiveCoder(TransformerMixin, SkorchNet):
             windows, self.train_split, self.seed_, self.n_steps, used, groups
         )
         if self.linear_ is not None:
-            labels = find_groups(windows.identities).labels
+            labels = fold_groups(windows, groups)
             reading = update_factor(
                 self.linear_, windows, subjects, labels, self.n_steps, self.use_signals
             )
@@ -289,35 +284,20 @@ class HybridPredictiveCoder(TransformerMixin, SkorchNet):
             self._build(replace(Fitted.of(self), spec=spec), self.history)
             carry_over(weights, self.network)
         data = self._split(windows, reading, holdout)
-        with seeded(self.seed_, self.device):
-            learn_scaling(self.network, data[0], new)
+        set_scaling(self.network, data[0], new)
         return self._train(data, holdout, epochs or self.max_epochs, None)
 
-    def calibrate(self, X: Any, y: Any = None) -> Self:
-        """Adapt to the people or the day in ``X``, in seconds.
-
-        Each subject's scale, offsets and whitening are measured anew. Given the
-        stimulus, their spatial filters are trained too, near those that they had or
-        that all share, and linear models are solved that are heard beside everyone's.
-        Those of a known subject stay if they do better on ``X``. Other subjects'
-        predictions do not change.
-
-        Parameters
-        ----------
-        X : Windows | mne.Epochs | list of mne.Epochs | ndarray
-            As in :meth:`fit`, with at least four valid windows of each subject. Without
-            the column ``subject``, the result serves recordings that lack it too.
-        y : array-like | None
-            As in :meth:`fit`. With no stimulus at all, only the signals are aligned.
-
-        Returns
-        -------
-        self
-        """
-        self.check_is_fitted()
-        self._check_settings()
-        self.__dict__.update(vars(calibrated(self, self.spec_.read(X, y))))
+    def calibrate(self, X: Any, y: Any = None) -> Self:  # noqa: D102
+        if self.state_ != "weights":
+            return super().calibrate(X, y)
+        windows = read_training_data(X, y)
+        fitted = self._fit_linear(windows, None)[0]
+        fitted.linear = fitted.linear if self.had_linear_ else None
+        fitted.exposure = fitted.exposure.after(windows, np.arange(len(windows)))
+        self._adopt(replace(fitted, seed=self.seed_))
         return self
+
+    calibrate.__doc__ = Decoder.calibrate.__doc__
 
     def _split(
         self, windows: Windows, reading: Reading | None, holdout: Holdout
@@ -354,6 +334,7 @@ class HybridPredictiveCoder(TransformerMixin, SkorchNet):
         if checkpoint is not None:
             self.callbacks_.append(("checkpoint_dir", checkpoint))
         try:
+            self.running_ = True
             with seeded(self.seed_, self.device):
                 super().partial_fit(data, epochs=n_passes)
             if self.interrupted_:
@@ -365,118 +346,22 @@ class HybridPredictiveCoder(TransformerMixin, SkorchNet):
                 self.state_ = "unfinished"
             raise
         finally:
-            self.callbacks_ = usual
+            self.callbacks_, self.running_ = usual, False
         self.module_.eval()
         return self
 
     # Predicting
 
-    def predict(self, X: Any, masks: Any = None) -> np.ndarray:
-        """Decode the masks, or in a model without masks the features.
-
-        A mask is its forecast, corrected by the window's own signals. Features come
-        from the signals alone, up to about 0.5 s after each frame.
-
-        Parameters
-        ----------
-        X : Windows | mne.Epochs | list of mne.Epochs | ndarray
-            As in :meth:`fit`. Channels are matched by name.
-        masks : array-like | None
-            As ``y`` in :meth:`fit`. Only the cues are read. With none at all, the
-            signals alone are decoded.
-
-        Returns
-        -------
-        ndarray
-            Each pixel's probability of showing a person, (n_epochs, n_windows, height,
-            width); or the features in their own units, (n_epochs, n_frames,
-            n_features).
-        """
-        data = self._read(X, masks, self.n_steps)
-        return self._predict(data, ahead=self.readout == "forecast")
-
-    def predict_proba(self, X: Any, masks: Any = None) -> np.ndarray:
+    def predict_proba(self, X: Any, masks: Any = None) -> Any:
         """Do the same as :meth:`predict`, which gives masks as probabilities."""
         return self.predict(X, masks)
-
-    def forecast(self, X: Any, masks: Any = None) -> np.ndarray:
-        """Predict each hidden window from the cue and the signals of earlier windows.
-
-        Parameters
-        ----------
-        X, masks
-            As in :meth:`predict`. A cue of features is the first window's.
-
-        Returns
-        -------
-        ndarray
-            As in :meth:`predict`. A sequence's first step is a reconstruction, not a
-            forecast.
-        """
-        return self._predict(self._read(X, masks, self.n_steps), ahead=True)
-
-    def predict_features(self, X: Any) -> np.ndarray:
-        """Decode the features from the signals alone, also in a model with masks.
-
-        Parameters
-        ----------
-        X : Windows | mne.Epochs | list of mne.Epochs | ndarray
-            As in :meth:`fit`.
-
-        Returns
-        -------
-        ndarray, shape (n_epochs, n_frames, n_features)
-            In the features' own units.
-        """
-        data = self._read(X)
-        self.spec_.check_has_features()
-        return self._features(data, ahead=False)
-
-    def predict_signals(self, X: Any, y: Any = None) -> np.ndarray:
-        """Give the signals that are expected from the features alone.
-
-        They are the linear factor's responses to each feature's level and to its
-        absolute change, added up.
-
-        Parameters
-        ----------
-        X : Windows | mne.Epochs | list of mne.Epochs | ndarray
-            Gives the subjects, the channels and the length. Its values are not used.
-        y : array-like, shape (n_epochs, n_frames, n_features) | None
-            The features, unless ``X`` has them.
-
-        Returns
-        -------
-        ndarray, shape (n_epochs, n_chans, n_times)
-            From time 0 on, in the units and the channel order of ``X``.
-        """
-        signals = expected_signals(self._factor(), self.spec_, self.spec_.read(X, y))
-        return signals[:, self.spec_.channel_order(X)]
-
-    def response(self, feature: int | str = 0, subject: Any = None) -> mne.Evoked:
-        """Give the temporal response function of a feature.
-
-        Parameters
-        ----------
-        feature : int | str
-            Its position, or its name if :class:`VideoFeatures` made it.
-        subject : int | str | None
-            As in the metadata. Default: the mean of all subjects.
-
-        Returns
-        -------
-        mne.Evoked
-            From -0.1 to 0.6 s, in the signals' units: the response to a rise by one
-            unit that lasts one sample, with the other features held still.
-        """
-        return evoked_response(self._factor(), self.spec_, feature, subject)
 
     def reconstruct(self, X: Any) -> np.ndarray:
         """Decode each window's signals from its own latents.
 
         Parameters
         ----------
-        X : Windows | mne.Epochs | list of mne.Epochs | ndarray
+        X : Windows | mne.Epochs | mne.io.Raw | list | ndarray
             As in :meth:`fit`. No mask is read.
 
         Returns
@@ -489,7 +374,7 @@ class HybridPredictiveCoder(TransformerMixin, SkorchNet):
             scaled = self.network.signal_decoder(*self._encode(x))
             return [self.network.scaler.invert(scaled, x["subjects"], x.get("gains"))]
 
-        data = self._read(X)
+        data = self._read(X, with_steps=False)
         decoded = run(self, data, decode)[0][:, : data.windows.shape[1]]
         if data.reading is not None:
             decoded += data.reading.shifts[:, : decoded.shape[1], :, None]
@@ -500,7 +385,7 @@ class HybridPredictiveCoder(TransformerMixin, SkorchNet):
 
         Parameters
         ----------
-        X : Windows | mne.Epochs | list of mne.Epochs | ndarray
+        X : Windows | mne.Epochs | mne.io.Raw | list | ndarray
             As in :meth:`fit`. No mask is read.
 
         Returns
@@ -508,7 +393,7 @@ class HybridPredictiveCoder(TransformerMixin, SkorchNet):
         ndarray of float32, shape (n_epochs, n_windows * n_latents)
             The posterior means, window after window; zero for invalid windows.
         """
-        data = self._read(X)
+        data = self._read(X, with_steps=False)
         latents = run(self, data, self._encode)[0][:, : data.windows.shape[1]]
         self.n_windows_out_ = latents.shape[1]
         return latents.reshape(len(latents), -1)
@@ -531,8 +416,7 @@ class HybridPredictiveCoder(TransformerMixin, SkorchNet):
         -------
         ndarray of float32, shape (n_epochs, n_windows * n_latents)
         """
-        self.check_is_fitted()
-        windows = require_masks(self.spec_.read(X, masks))
+        windows = require_masks(self._windows(X, masks))
         with torch.no_grad():
             latents = [
                 self.network.encode_masks(to_tensor(epoch[None], self.device)).mean
@@ -558,69 +442,12 @@ class HybridPredictiveCoder(TransformerMixin, SkorchNet):
         hidden = data.windows.hidden(self.n_steps)
         return np.where(hidden, errors[:, : hidden.shape[1]], np.nan)
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Measure the skill of :meth:`predict` against the training mean.
-
-        Masks are scored on valid hidden steps. Features are scored on valid, known
-        frames, and averaged. New recordings of a stimulus met in training are refused,
-        unless the same pictures repeated throughout it or ``score_seen`` is set. The
-        training recordings themselves give a :class:`SeenStimulusWarning`.
-
-        Parameters
-        ----------
-        X, y
-            As in :meth:`fit`. The truth also supplies the cues.
-        sample_weight : array-like, shape (n_epochs,) | None
-            How much each epoch counts.
-
-        Returns
-        -------
-        float
-            1 - squared error / that of the training mean. 1 is perfect, and 0 is no
-            better than the mean.
-        """
-        data, ahead = self._read(X, y), self.readout == "forecast"
-        if not (self.score_seen or isinstance(X, Sequences)):  # as callbacks pass
-            self.exposure_.check_unseen(data.windows)
-        truth, mean, scored = ground_truth(
-            data.scored_windows(), self.mean_mask_, self.linear_, self.n_steps, ahead
-        )
-        return skill(truth, self._predict(data, ahead), mean, scored, sample_weight)
-
-    def score_samples(self, X: Any, y: Any = None) -> np.ndarray:
-        """Give the log evidence that these signals go with this stimulus.
-
-        Sums over time compare candidate stimuli for the same signals. No cue is read.
-
-        Parameters
-        ----------
-        X, y
-            As in :meth:`fit`. A model of both views weighs the features if they are
-            given as ``y``, and otherwise the masks.
-
-        Returns
-        -------
-        ndarray, shape (n_epochs, n_frames) or for masks (n_epochs, n_windows)
-            In nats, against a stimulus that has nothing to do with the signals. Zero
-            where the signals are invalid or the frame is unknown.
-        """
-        data = replace(self._read(X, y), use_cue=False)
-        logits, ticks, _ = belief(self, data, ahead=False)
-        if self.mean_mask_ is None or np.ndim(y) == 3:
-            assert data.reading is not None
-            windows = require_features(data.windows)
-            return self._factor().evidence(data.reading, windows, ticks)
-        view = self.linear_ and self.linear_.masks
-        redundancy = view.redundancy if view else self.mean_mask_.size
-        windows = require_masks(data.windows)
-        return mask_evidence(windows, logits, self.mean_mask_, redundancy)
-
     def get_dataset(self, X: Any, y: Any = None) -> Sequences:
         """Lay input out as sequences."""
         return self._read(X, y)
 
     def _check_settings(self) -> None:
-        check_limit("n_steps", self.n_steps)
+        super()._check_settings()
         least = {"batch_size": 1, "max_epochs": 1, "patience": 1}
         words: dict[str, list[Any]] = {"patience": [None], "batch_size": [-1]}
         for name, minimum in least.items():
@@ -635,72 +462,60 @@ class HybridPredictiveCoder(TransformerMixin, SkorchNet):
                 f"readout must be 'corrected' or 'forecast', got {self.readout!r}."
             )
 
-    def _read(self, X: Any, y: Any = None, read_every: int = 1) -> Sequences:
-        self.check_is_fitted()
-        self._check_settings()
-        if isinstance(X, Sequences):
-            return replace(X, rows=np.unique(X.rows), use_cue=self.use_cue)
-        windows, reading = self.spec_.read(X, y, read_every), None
-        self._check_units(windows)
-        if self.linear_ is not None:
-            subjects = self.spec_.subject_rows(windows)
-            n_frames = self.spec_.count_frames(windows)
-            reading = self.linear_.read(windows, subjects, n_frames)
-        return Sequences.of(self, windows, self.linear_, reading, self.use_cue)
+    def check_is_fitted(self, *args: Any, **kwargs: Any) -> None:
+        """Raise ``NotFittedError`` unless a fit has run to its end."""
+        SkorchNet.check_is_fitted(self)
 
-    def _check_units(self, windows: Windows) -> None:
-        scale = self.network.scaler.scale.cpu().numpy()
-        if len(windows):
-            check_units(windows, scale[self.spec_.subject_rows(windows)])
+    def _predict(self, X: Any, y: Any, ahead: bool) -> Any:
+        # Without a linear factor, the data lend a checkpoint nothing but their sizes.
+        if self.state_ == "weights" and not self.had_linear_ and y is not None:
+            return copy.deepcopy(self).calibrate(X, y)._predict(X, y, ahead)
+        return super()._predict(X, y, ahead)
 
-    def _predict(self, data: Sequences, ahead: bool) -> np.ndarray:
-        if self.mean_mask_ is None:
-            return self._features(data, ahead)
-        return torch.from_numpy(belief(self, data, ahead).logits).sigmoid().numpy()
+    def _scales(self) -> np.ndarray:
+        return self.network.scaler.scale.cpu().numpy()
 
-    def _features(self, data: Sequences, ahead: bool) -> np.ndarray:
-        data, view = (
-            replace(data, use_cue=data.use_cue and ahead),
-            self._factor().features,
+    def _belief(self, data: Sequences, ahead: bool) -> Belief:
+        return join_linear(self, data, network_beliefs(self, data, ahead)[0], ahead)
+
+    def _both_beliefs(self, data: Sequences) -> tuple[Belief, Belief]:
+        of_masks = bool(self.spec_.mask_shape)
+        now, ahead = network_beliefs(self, data, False, True, correct_cued=of_masks)
+        uncued = replace(data, use_cue=data.use_cue and of_masks)
+        return join_linear(self, uncued, now, False), join_linear(
+            self, data, ahead, True
         )
-        assert view is not None
-        n_frames = self.spec_.count_frames(data.windows)
-        return view.to_frames(belief(self, data, ahead).ticks, n_frames)
+
+    @property
+    def _margins(self) -> tuple[int, int] | None:
+        return getattr(self.network.frame_encoder, "margins", None)
+
+    def _with_fitted(self, fitted: Fitted, parts: Parts) -> Self:
+        return calibrate_network(self, fitted, parts)
 
     def _encode(self, x: dict[str, Tensor]) -> list[Tensor]:
         names = "signals", "good", "subjects", "gains", "coordinates"
         posterior = self.network.encode(*map(x.get, names))
         return [posterior.mean * x["valid"][..., None, None, None]]
 
-    def _factor(self) -> LinearFactor:
-        """Give the linear factor of a model that has features."""
-        self.check_is_fitted()
-        self.spec_.check_has_features()
-        assert self.linear_ is not None
-        return self.linear_
-
     # Storing
 
-    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
-        """Write the fitted model to one file that holds no code.
-
-        Parameters that are Python objects, such as callbacks, are left out.
-
-        Parameters
-        ----------
-        path : path-like
-            The file, by custom ``*.safetensors``.
-        overwrite : bool
-            Whether to replace a file that exists. Its mode and links to it stay.
-        """
-        self.check_is_fitted()
-        save_model(self, check_overwrite(path, overwrite))
+    def _pack(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        if self.module is not HybridPredictiveNet:
+            raise ValueError("A model with its own module cannot be saved; pickle it.")
+        description, lost = describe_model(self)
+        for name in lost:
+            warn(f"{name} is not stored in the file.")
+        return description, self.network.state_dict()
 
     @classmethod
     def load(
         cls, path: str | Path, encoder: Encoder | None = None, device: str = "auto"
     ) -> Self:
-        """Read a model that :meth:`save` wrote.
+        """Read a model that :meth:`save` wrote, or a checkpoint.
+
+        A checkpoint of format 1, 2 or 3 holds weights and a history alone.
+        :meth:`calibrate` with its training data completes it.
 
         Parameters
         ----------

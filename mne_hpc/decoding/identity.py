@@ -5,63 +5,41 @@ from typing import Any
 import numpy as np
 import torch
 
+from .. import __version__
+from ..data.spec import InputSpec
 from ..data.splits import find_groups
 from ..data.windows import Windows
 from ..hashing import digest, spell
 from ..models.devices import seeded
 from ..models.external import ExternalEncoder
-from .recipes import FINE_TUNING_RATE, RECIPES
-from .spec import InputSpec
-from .storage import to_json
+from ..storage.files import FORMAT_VERSION, to_json
 
 # These change neither the data nor the weights that a fit ends with.
 INCIDENTAL = {"checkpoint_dir", "device", "resident", "score_seen", "verbose"}
 
 
-def against_first_defaults(params: dict[str, Any], windows: Windows) -> dict[str, Any]:
-    """Restate changed parameters as changes from the defaults that names began with.
-
-    A stored fit is then found by the weights and rates that it ran with, and by no
-    others. ``reconstructed`` needs no entry: the expected gradient is the same.
-    """
-    first: dict[str, Any] = {}
-    now: dict[str, Any] = {}
-    if params.get("objective") == "paper":
-        recipe, terms = RECIPES["paper"], ("kl", "latent", "signal")
-        first = {f"criterion__{term}": 1 for term in terms} | {"lr": 1e-3}
-        now = {f"criterion__{term}": recipe.criterion[term] for term in terms}
-        now["lr"] = recipe.lr
-    if "encoder" in params:
-        with seeded(0, "cpu"):
-            if _make(params["encoder"], InputSpec.of(windows)).pretrained:
-                first["optimizer__param_groups"] = []
-                now["optimizer__param_groups"] = FINE_TUNING_RATE
-    return {n: v for n, v in (now | params).items() if n not in first or v != first[n]}
-
-
 def name_fit(params: dict[str, Any], windows: Windows, *held_out: np.ndarray) -> str:
-    """Hash what :func:`against_first_defaults` gives, the data and any groups."""
+    """Hash the release, the changed parameters, the data and any groups.
+
+    So no fit goes on from what another release left, which would mix the two.
+    """
     spec = InputSpec.of(windows)
     settings = {n: spell(params[n]) for n in params.keys() - INCIDENTAL - {"encoder"}}
     if "encoder" in params:
         settings["encoder"] = _probe(params["encoder"], spec)
-    text = to_json([sorted(settings.items()), spec.as_key()])
-    return name_data(text, windows, windows.tail, windows.features, *held_out)
-
-
-def name_data(text: str, windows: Windows, *more: np.ndarray | None) -> str:
-    """Hash a text, the signals, masks, groups and subjects, and further arrays."""
-    signals = windows.data, windows.valid, windows.good
-    masks = windows.mask_bank, windows.mask_index
-    groups = find_groups(windows.identities).labels
-    arrays = (
-        *signals,
-        *masks,
-        groups,
-        InputSpec.of(windows).subject_rows(windows),
-        *more,
-    )
-    given = [array for array in arrays if array is not None and array.size]
+    release = __version__, FORMAT_VERSION
+    text = to_json([release, sorted(settings.items()), spec.as_key()])
+    arrays = [
+        windows.data,
+        windows.tail,
+        windows.valid,
+        windows.good,
+        windows.durations,
+    ]
+    for space in windows.spaces.values():
+        arrays += [space.bank, space.index]
+    arrays += [find_groups(windows.identities).labels, spec.subject_rows(windows)]
+    given = [array for array in (*arrays, *held_out) if array.size]
     return digest(text, *(part for a in given for part in (repr(a.shape), a)))[:32]
 
 

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from skorch.utils import to_tensor
 from torch import Tensor
 
+from ..data.spec import InputSpec
 from ..data.splits import Holdout
 from ..linear.factor import LinearFactor
+from ..linear.regression import inverse_root
+from ..linear.scaling import Scaling
 from ..models.devices import has_room
 from ..models.network import HybridPredictiveNet
 from .sequences import Sequences
-from .spec import InputSpec
 
-_SCALER_WINDOWS = 2000
 _LEAST_UPDATES = 10  # in a pass
 
 
@@ -30,31 +30,27 @@ def network_sizes(spec: InputSpec, factor: LinearFactor | None) -> dict[str, Any
         "n_subjects": len(spec.subjects),
         "n_coordinates": factor.n_coordinates if factor else 0,
     }
-    if factor and (clock := factor.clock):
+    if factor and (view := factor.features):
+        clock = view.clock
         layout = clock.n_parts, clock.n_ticks, clock.stride, clock.rate
-        sizes["feature_sizes"] = (spec.n_features, *layout)
+        sizes["feature_sizes"] = (view.width, *layout)
     return sizes
 
 
-def learn_scaling(network: HybridPredictiveNet, data: Sequences, rows: range) -> None:
-    """Learn some subjects' ``rows`` of the scaling from training sequences."""
-    windows, epochs = data.windows, np.unique(data.rows)
-    for subject in rows:
-        own = epochs[data.subjects[epochs] == subject]
-        # A subject met only in validation starts from everyone's statistics.
-        own = own if subject and len(own) else epochs
-        epoch, step = np.nonzero(windows.valid[own, : data.span.stop])
-        some = torch.randperm(len(step))[:_SCALER_WINDOWS].numpy()
-        epoch, step = own[epoch[some]], step[some]
-        sample = [windows.data[epoch, step], windows.good[epoch]]
-        if data.reading is not None:
-            sample[0] -= data.reading.shifts[epoch, step, :, None]
-        signals, good = to_tensor(sample, network.scaler.scale.device)
-        if len(step):
-            network.scaler.fit(signals, good, subject)
-        if not len(step) or not network.scaler.scale[subject].any():
-            for statistic in network.scaler.buffers():
-                statistic[subject] = statistic[0]
+def set_scaling(network: HybridPredictiveNet, data: Sequences, rows: range) -> None:
+    """Give the network the linear factor's scaling of some subjects."""
+    for row in rows:
+        if data.factor is not None:
+            scaling = data.factor.subjects[row].scaling
+        else:  # a model of format 1
+            scaling = Scaling.fit(data.windows[data.subjects == row], follow_gain=False)
+        statistics = (
+            scaling.center,
+            scaling.scale,
+            inverse_root(scaling.covariance, 1e-3),
+        )
+        for buffer, values in zip(network.scaler.buffers(), statistics, strict=True):
+            buffer[row] = torch.from_numpy(values)
 
 
 def carry_over(old: dict[str, Tensor], network: HybridPredictiveNet) -> None:

@@ -20,8 +20,8 @@ class Belief(NamedTuple):
     Attributes
     ----------
     logits : ndarray, shape (n_epochs, n_windows, height, width)
-    ticks : ndarray, shape (n_epochs, n_ticks, n_features)
-        Standardised.
+    ticks : ndarray, shape (n_epochs, n_ticks, n_scores)
+        As the linear factor's scores.
     errors : ndarray, shape (n_epochs, n_windows)
         PredNet's mean squared error, from the span's first window on.
     """
@@ -92,7 +92,9 @@ def linear_belief(data: Sequences, ahead: bool) -> Belief:
     """Give the linear factor's readout."""
     factor, rows = data.factor, data.rows
     assert factor is not None and data.reading is not None
-    reading, cued = data.reading[rows], data.windows[rows] if data.cued else None
+    every = len(rows) == len(data.windows)
+    reading = data.reading if every else data.reading[rows]
+    cued = data.windows.view(rows) if data.cued else None
     logits = ticks = np.empty(0, np.float32)
     if factor.masks is not None:
         logits = factor.mask_logits(reading, cued, data.n_steps, ahead)
@@ -100,11 +102,6 @@ def linear_belief(data: Sequences, ahead: bool) -> Belief:
     if factor.features is not None:
         ticks = factor.feature_ticks(reading, cued, data.n_steps, ahead)
     return Belief(logits, ticks)
-
-
-def belief(net: Any, data: Sequences, ahead: bool) -> Belief:
-    """Give the model's readout, the product of both factors'."""
-    return join_linear(net, data, network_beliefs(net, data, ahead)[0], ahead)
 
 
 def join_linear(net: Any, data: Sequences, own: Belief, ahead: bool) -> Belief:

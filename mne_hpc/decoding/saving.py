@@ -1,6 +1,5 @@
-"""What a model file holds."""
+"""What the file of a HybridPredictiveCoder holds, and how it becomes one again."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -8,47 +7,49 @@ from skorch.history import History
 from torch import Tensor
 
 from .. import __version__
-from ..models.network import HybridPredictiveNet
-from .format1 import migrate_model
-from .storage import brief_history, read_file, to_json, write_file
+from ..storage.files import brief_history, read_file, to_json
+from ..storage.fitted import model_state
+from ..storage.migrations import weights_of_checkpoint
 
 
-def save_model(model: Any, path: Path) -> None:
-    """Write a fitted estimator."""
-    write_file(path, "model", *pack_model(model))
-
-
-def pack_model(model: Any) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """Give a fitted estimator's description and tensors."""
-    if model.module is not HybridPredictiveNet:
-        raise ValueError("A model with its own module cannot be saved; pickle it.")
-    params, changed = {}, model.changed_params()
+def describe_model(model: Any) -> tuple[dict[str, Any], list[str]]:
+    """Describe a coder, and list the changed parameters that cannot be stored."""
+    params, changed, lost = {}, model.changed_params(), []
     for name, value in model.get_params(deep=False).items():
         try:
             to_json(value)
         except TypeError:
-            if name in changed and name != "encoder":
-                warnings.warn(f"{name} is not stored in the file.", stacklevel=4)
+            lost += [name] if name in changed and name != "encoder" else []
         else:
             params[name] = value
     if "optimizer" not in params:  # its settings would not suit the default one
         params = {n: v for n, v in params.items() if not n.startswith("optimizer__")}
-    own = model.encoder is not None
+    own = getattr(model.network.signal_encoder, "model", None)
     description = {
         "version": __version__,
+        "estimator": "coder",
         "params": params,
-        "encoder": type(model.network.signal_encoder.model).__name__ if own else None,
+        "encoder": None if model.encoder is None else type(own).__name__,
         "history": brief_history(model.history),
     }
-    return description, model.network.state_dict()
+    return description, lost
 
 
 def load_model(cls: Any, path: Path, encoder: Any, device: str) -> Any:
-    """Rebuild a fitted estimator. Nothing in the file names code to import."""
-    description, tensors = read_file(path, "model")
-    if description["format"] == 1:
-        description, tensors = migrate_model(description, tensors)
-    return unpack_model(cls, description, tensors, encoder, device, path)
+    """Rebuild a coder from a model or a checkpoint. The file names no code to run."""
+    description, tensors = read_file(path, "model", "checkpoint")
+    if description.get("estimator") == "ridge":
+        raise ValueError(f"{path} holds a RidgeDecoder. Use RidgeDecoder.load.")
+    if description["kind"] == "model":
+        state = model_state(description, tensors)
+        return unpack_model(cls, description, state, encoder, device, path)
+    weights = weights_of_checkpoint(tensors)
+    if description["format"] > 3:
+        return unpack_model(cls, description, weights, encoder, device, path)
+    model = cls(encoder=encoder, device=device)
+    model._hold(weights, description["seed"], description.get("linear", False))
+    model.history = History(description["history"])
+    return model
 
 
 def unpack_model(
@@ -59,7 +60,7 @@ def unpack_model(
     device: str,
     path: Path,
 ) -> Any:
-    """Undo :func:`pack_model`, for what was read from ``path``."""
+    """Make a coder of what was read from ``path``."""
     if (description["encoder"] is None) != (encoder is None):
         raise ValueError(
             f"{path} was saved with the encoder {description['encoder']}; give load "

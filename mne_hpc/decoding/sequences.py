@@ -12,6 +12,7 @@ from torch.utils.data import Dataset
 
 from ..data.windows import Windows
 from ..linear.factor import LinearFactor, Reading
+from ..linear.views import Shown
 from ..models.devices import send
 
 Batch = tuple[dict[str, Tensor], Tensor]
@@ -30,8 +31,8 @@ class Sequences(Dataset[Batch]):
     factor : LinearFactor | None
     reading : Reading | None
         The linear factor, and what it makes of all epochs.
-    margins : tuple of int
-        The ticks of signal that the frame encoder reads around a sequence.
+    margins : tuple of int | None
+        The ticks of signal that a frame encoder reads around a sequence.
     n_steps : int
         Windows in a sequence.
     rows : ndarray of int
@@ -42,8 +43,8 @@ class Sequences(Dataset[Batch]):
         Whether a sequence's cue is shown, if there is one.
     use_signals : bool
         Whether the signals are ever read.
-    parts, ticks : ndarray | None
-        The features in the two forms of ``FeatureView``; ticks are NaN where invalid.
+    shown : Shown | None
+        The features, if all of the model's are known.
     resident : tuple of Tensor | None
         The signals and the bank of masks on a device, to gather from instead.
     """
@@ -52,14 +53,13 @@ class Sequences(Dataset[Batch]):
     subjects: np.ndarray
     factor: LinearFactor | None
     reading: Reading | None
-    margins: tuple[int, int]
+    margins: tuple[int, int] | None
     n_steps: int
     rows: np.ndarray
     span: range
     use_cue: bool
     use_signals: bool
-    parts: np.ndarray | None = None
-    ticks: np.ndarray | None = None
+    shown: Shown | None = None
     resident: tuple[Tensor, Tensor] | None = None
 
     @classmethod
@@ -72,32 +72,29 @@ class Sequences(Dataset[Batch]):
         use_cue: bool,
     ) -> "Sequences":
         """Lay all the windows out for an estimator."""
+        view = factor and factor.features
+        if net._margins:
+            assert factor is not None and reading is not None
+            factor.add_bins(windows, reading)
         return cls(
             windows,
             net.spec_.subject_rows(windows),
             factor,
             reading,
-            getattr(net.network.frame_encoder, "margins", (0, 0)),
+            net._margins,
             net.n_steps,
             np.arange(len(windows)),
             range(windows.shape[1] if reading is None else reading.fits.shape[1]),
             use_cue,
             net.use_signals,
+            Shown(view, windows) if view and net.spec_.has_features(windows) else None,
         )
-
-    def __post_init__(self) -> None:
-        """Lay the features out, once."""
-        view = self.factor and self.factor.features
-        if view and self.windows.features is not None and self.ticks is None:
-            self.parts, self.ticks = view.parts(self.windows), view.ticks(self.windows)
-            valid = self.windows.valid_at(self.ticks.shape[1], view.clock.rate)
-            self.ticks[~valid] = np.nan
 
     @property
     def cued(self) -> bool:
         """Whether there are cues, and they are shown."""
         of_masks = self.factor is None or self.factor.masks is not None
-        cues = self.windows.mask_bank if of_masks else self.parts
+        cues = self.windows.mask_bank if of_masks else self.shown
         return self.use_cue and cues is not None
 
     @property
@@ -179,17 +176,17 @@ class Sequences(Dataset[Batch]):
         if clock is None:
             return {}
         first, count = clock.first_ticks(steps[:, :1]), self.n_steps * clock.n_ticks
-        if self.use_signals:
+        if self.use_signals and self.margins:
             before, after = self.margins
             reach = np.arange(-before * clock.stride, (count + after) * clock.stride)
             bins = first * clock.stride + reach
             arrays["bins"] = _cut(self.reading.bins, rows, bins, 0)
-        if self.ticks is not None and self.parts is not None:
-            ticks = _cut(self.ticks, rows, first + np.arange(count), np.nan)
+        if self.shown is not None:
+            ticks = _cut(self.shown.valid_ticks, rows, first + np.arange(count), np.nan)
             arrays["ticks"] = ticks = ticks.reshape(*steps.shape, clock.n_ticks, -1)
             ticks[steps >= self.span.stop] = np.nan
             if self.use_cue and self.factor.masks is None:
-                cues = np.nan_to_num(self.parts[rows[:, None], steps[:, :1]])
+                cues = np.nan_to_num(self.shown.parts[rows[:, None], steps[:, :1]])
                 arrays["masks"] = cues.reshape(len(rows), 1, clock.n_parts, -1)
         return arrays
 

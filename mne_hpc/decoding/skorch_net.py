@@ -10,17 +10,18 @@ from skorch import NeuralNet
 from skorch.exceptions import NotInitializedError
 from torch import Tensor
 
+from ..data.exposure import Exposure
+from ..data.spec import InputSpec
 from ..linear.factor import LinearFactor
 from ..models.devices import resolve_device, seeded, send
 from ..models.external import Encoder
 from ..models.network import Rollout
+from ..storage.fitted import PREFIX, Fitted
+from ..storage.migrations import architecture_of
 from .callbacks import default_callbacks, stopped_early
-from .exposure import Exposure
-from .fitted import PREFIX, Fitted
 from .preparation import network_sizes
 from .readouts import loss_terms
 from .recipes import FINE_TUNING_RATE, RECIPES, Recipe
-from .spec import InputSpec
 
 _SHAPING = ("module", "encoder", "objective", "use_signals", "follow_gain", "compile")
 _KEPT = re.compile(r"lr|encoder|optimizer|optimizer__(?!param_groups__).+")
@@ -40,7 +41,8 @@ class SkorchNet(NeuralNet):
     linear_: LinearFactor | None
     mean_mask_: np.ndarray | None
     exposure_: Exposure
-    state_: Literal["empty", "unfinished", "fitted"] = "empty"
+    state_: Literal["empty", "weights", "unfinished", "fitted"] = "empty"
+    running_ = had_linear_ = False
     callbacks_: list[tuple[str, Any]]
     optimizer_: torch.optim.Optimizer
     history: Any
@@ -104,8 +106,39 @@ class SkorchNet(NeuralNet):
         """Become the model that a network's state dict describes."""
         self._build(Fitted.from_state(state), self.history)
         self.network.load_state_dict(state)
+        self.network.companions.tensors = Fitted.of(self).to_tensors()  # in this format
         self.network.eval()
         self.state_ = "fitted"
+
+    def _hold(self, weights: dict[str, Tensor], seed: int, had_linear: bool) -> None:
+        """Keep the weights of a checkpoint that does not say what it was fitted on."""
+        holder = torch.nn.Module()
+        for name, value in weights.items():
+            *path, last = name.split(".")
+            owner = holder
+            for part in path:
+                if not hasattr(owner, part):
+                    owner.add_module(part, torch.nn.Module())
+                owner = getattr(owner, part)
+            owner.register_buffer(last, value)
+        self.__dict__.update(module_=holder, seed_=seed, had_linear_=had_linear)
+        self.state_ = "weights"
+
+    def _adopt(self, fitted: Fitted) -> None:
+        """Build the network for the held weights, now that the data give its sizes."""
+        weights, history = self.module_.state_dict(), self.history
+        twin = type(self)(encoder=self.encoder, device=vars(self)["device"])
+        twin._build(fitted)
+        fitted.architecture = architecture_of(weights, twin.network.state_dict())
+        twin._build(fitted)
+        try:
+            twin.network.load_state_dict(weights)
+        except RuntimeError as error:
+            raise ValueError(
+                f"The checkpoint was not fitted on data like these. {error}"
+            ) from error
+        self._restore(weights | Fitted.of(twin).to_state())
+        self.history = history
 
     # Parameters
 
@@ -172,11 +205,20 @@ class SkorchNet(NeuralNet):
         if settings.keys() <= self.optimizer_.defaults.keys() - {"lr"}:
             for group in self.optimizer_.param_groups:
                 group.update(settings)
+        elif self.running_ and settings.keys() == {"lr"}:
+            running = self.optimizer_
+            wanted = self.initialize_optimizer().optimizer_.param_groups
+            self.optimizer_ = running
+            # The whole schedule is scaled, so that it goes on from where it is.
+            for group, new in zip(running.param_groups, wanted, strict=True):
+                peak = group.get("max_lr", group.get("initial_lr", group["lr"]))
+                for name in group.keys() & {"lr", "initial_lr", "max_lr", "min_lr"}:
+                    group[name] *= new["lr"] / peak
         else:  # the groups of a used one hold its schedule's rates
             self.initialize_optimizer()
 
     def _has_weights(self) -> bool:
-        return self.state_ != "empty"
+        return self.state_ not in ("empty", "weights")
 
     def check_is_fitted(self, *args: Any, **kwargs: Any) -> None:
         """Raise ``NotFittedError`` unless a fit has run to its end."""
@@ -184,6 +226,12 @@ class SkorchNet(NeuralNet):
             raise _NotFitted(
                 "The fit was interrupted. Call fit again, which goes on from any "
                 "checkpoint_dir, or partial_fit to train these weights further."
+            )
+        if self.state_ == "weights":
+            raise _NotFitted(
+                "This checkpoint is of an earlier release, which stored neither its "
+                "channels nor its linear factor. Call calibrate with its training "
+                "data, which supplies both and leaves the weights as they are."
             )
         if self.state_ == "empty":
             raise _NotFitted(f"This {type(self).__name__} is not fitted yet. Call fit.")

@@ -104,8 +104,8 @@ def _cases(data: Sequences, own: Belief, linear: Belief, ahead: bool) -> list[An
         cases.append(
             (0, pair, np.asarray(windows.mask_bank)[index].ravel(), len(index))
         )
-    if data.factor and (view := data.factor.features) and data.ticks is not None:
-        truth = data.ticks[data.rows]
+    if data.factor and (view := data.factor.features) and data.shown is not None:
+        truth = data.shown.valid_ticks[data.rows]
         steps = view.clock.windows_of(truth.shape[1], view.clock.rate)
         counted = steps >= data.span.start
         if ahead:

@@ -1,7 +1,5 @@
 """How well the signals alone tell the stimulus: the figures that the field reports."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
@@ -22,7 +20,7 @@ _MOST_SEGMENTS = 1000  # windows of them, for each length and subject
 
 def decode(model: Pipeline, windows: Windows) -> np.ndarray:
     """Predict with no cue."""
-    return read_out(model, "predict", replace(windows, mask_bank=None, mask_index=None))
+    return read_out(model, "predict", windows.without_masks())
 
 
 def agreement(scorer: Scorer, test: Windows, decoded: np.ndarray) -> pd.DataFrame:
@@ -83,8 +81,10 @@ def match_mismatch(model: Pipeline, study: Study, rows: np.ndarray) -> pd.DataFr
         subjects, groups = cut.identities.subjects, study.groups.labels[rows][epoch]
         times = study.times[rows][epoch] + place * length * test.window
         usable = cut.valid.mean(1)
-        if cut.mask_bank is None and cut.features is not None and cut.fps:
-            known = np.isfinite(cut.features).any(-1)  # or else it would count as a tie
+        if cut.mask_bank is None and cut.fps:
+            known = np.isfinite(np.asarray(cut.features)).any(
+                -1
+            )  # or else it would count as a tie
             usable = (known & cut.valid_at(cut.n_frames, cut.fps)).mean(1)
         whole = np.flatnonzero(usable >= 0.8)
         found = find_donors(subjects[whole], groups[whole], times[whole])

@@ -7,7 +7,6 @@ import pandas as pd
 from sklearn.pipeline import Pipeline
 
 from ..data.windows import Windows
-from ..linear.lagged import DECODING
 from ..linear.views import MaskView
 from .channel_ridge import ChannelRidge, channel_inputs
 from .readouts import read_out
@@ -65,11 +64,16 @@ def by_type(
 
 
 def by_channel(
-    scorer: Scorer, train: Windows, test: Windows, n_steps: int, use_cue: bool
+    scorer: Scorer,
+    train: Windows,
+    test: Windows,
+    n_steps: int,
+    use_cue: bool,
+    tmax: float,
 ) -> Iterator[pd.DataFrame]:
     """Solve each subject's ridge regression with and without each channel."""
     (known, truth), rate = _targets(scorer, train, test, n_steps, use_cue), scorer.rate
-    seconds = max(1 / rate, 0 if scorer.of_masks else DECODING[1])
+    seconds = max(1 / rate, 0 if scorer.of_masks else tmax)
 
     def rows_of(
         windows: Windows, values: np.ndarray, own: np.ndarray, most: int

@@ -32,7 +32,7 @@ def channel_inputs(
     -------
     ndarray of float32, shape (n_rows, n_chans, n_inputs)
     """
-    x, rate = np.nan_to_num(continuous(windows)[0]), windows.shape[-1] / windows.window
+    x, rate = np.nan_to_num(continuous(windows)), windows.sample_rate
     bands = band_edges(windows.info["sfreq"]).values()
     most = min(_MOST_BINS, max(1, int(seconds * rate)))
     n_bins = np.clip(_MOST_INPUTS // x.shape[-1] - len(bands), min(4, most), most)

@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data.features import attach_features
-from ..data.masks import attach_masks
 from ..data.sources import is_video
+from ..data.spaces import VIDEO, Space, name_columns
+from ..data.targets import attach
 from ..data.windows import Windows
 from ..stimuli.low_level import LOW_LEVEL
 from ..stimuli.video_features import VideoFeatures
 from .tracking.series import (
     Series,
-    describe_masks,
     describe_target,
     principal,
     standardise,
@@ -38,32 +37,27 @@ def find_confounds(
     failure : str | None
         Why the default confounds could not be measured, if they could not.
     """
-    bare = replace(windows, features=None, fps=None, feature_names=None)
+    bare = windows.without_features()
     if confounds is None:
         return windows, *_measure_default(windows, bare, cache_dir)
     if isinstance(confounds, str):
         confounds = [confounds]
     if confounds is False or (isinstance(confounds, list | tuple) and not confounds):
         return windows, None, None
-    if np.ndim(confounds) == 1 and all(isinstance(name, str) for name in confounds):
+    listed = isinstance(confounds, list | tuple | np.ndarray | pd.Index)
+    if listed and all(isinstance(name, str) for name in confounds):
         return *_by_name(windows, bare, list(confounds), cache_dir), None
     try:
-        if np.ndim(confounds) == 4:
-            series = describe_masks(
-                attach_masks(replace(bare, mask_bank=None), confounds)
-            )
-        else:
-            series = describe_target(
-                replace(attach_features(bare, confounds), mask_bank=None)
-            )
+        given = attach(replace(windows, spaces={}, by_name=False), confounds)
+        series = describe_target(given)
     except ValueError as error:
         raise ValueError(f"confounds must be names, or like y. {error}") from None
     for index in np.flatnonzero(np.isnan(series.values).all((0, 1))):
         raise ValueError(f"Confound {index} is NaN in every frame.")
     if np.isinf(standardise(series.values)[1]).all():
         raise ValueError("The confounds are constant, so they can explain nothing.")
-    names = [f"confound {k}" for k in range(len(series.names))]
-    return windows, series._replace(names=names), None
+    numbered = [f"confound {k}" for k in range(len(series.names))]
+    return windows, series if given.by_name else series._replace(names=numbered), None
 
 
 def relate(windows: Windows, confounds: Series | None) -> pd.DataFrame:
@@ -105,30 +99,41 @@ def _by_name(
     known = windows.feature_names or []
     if "position" in names and "position_x" in known:
         names = [*(n for n in names if n != "position"), "position_x", "position_y"]
-    at_hand, parts = np.isin(known, names), []
-    if at_hand.any():
-        assert windows.features is not None and windows.fps is not None
-        taken = [name for name in known if name in names]
-        parts.append(Series(windows.features[..., at_hand], windows.fps, taken))
-    if missing := [name for name in names if name not in known]:
+    taken, kept, parts = {}, dict(windows.spaces), []
+    for name, space in windows.feature_spaces.items():
+        columns = np.array(name_columns({name: space.layout}))
+        chosen = np.isin(columns, names) | (name in names)
+        if chosen.any():
+            taken[name] = _columns(space, columns, chosen)
+        if chosen.any() and windows.mask_bank is None:
+            kept[name] = _columns(space, columns, ~chosen)
+    kept = {name: space for name, space in kept.items() if space.layout.shape[0]}
+    if not kept:
+        raise ValueError(f"confounds names every feature, {known}; none is left.")
+    if taken:
+        parts.append(describe_target(windows.with_spaces(taken)))
+    if missing := [name for name in names if name not in (*known, *windows.spaces)]:
         parts.append(_measure(windows, bare, missing, cache_dir))
-    if at_hand.any() and windows.mask_bank is None:
-        if at_hand.all():
-            raise ValueError(f"confounds names every feature, {known}; none is left.")
-        windows = replace(
-            windows,
-            features=np.asarray(windows.features)[..., ~at_hand],
-            feature_names=[name for name in known if name not in names],
-        )
-    values = np.concatenate([part.values for part in parts], -1)
-    return windows, Series(values, parts[0].fps, [n for p in parts for n in p.names])
+    fastest = max(parts, key=lambda part: part.fps)
+    values = [part.at(fastest.fps, fastest.values.shape[1]) for part in parts]
+    names = [name for part in parts for name in part.names]
+    return windows.with_spaces(kept), Series(
+        np.concatenate(values, -1), fastest.fps, names
+    )
+
+
+def _columns(space: Space, names: np.ndarray, chosen: np.ndarray) -> Space:
+    layout = replace(
+        space.layout, shape=[int(chosen.sum())], columns=names[chosen].tolist()
+    )
+    return Space(layout, space.bank[:, chosen], space.index)
 
 
 def _measure(
     windows: Windows, bare: Windows, names: list[str], cache_dir: str | Path | None
 ) -> Series:
-    fps = windows.fps if windows.feature_names else None
+    fps = windows.spaces[VIDEO].layout.fps if VIDEO in windows.spaces else None
     step = VideoFeatures(
         names, fps or min(_FPS, windows.info["sfreq"]), cache_dir=cache_dir
     )
-    return describe_target(replace(step.transform(bare), mask_bank=None))
+    return describe_target(step.transform(bare).without_masks())

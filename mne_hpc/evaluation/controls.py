@@ -1,6 +1,7 @@
 """What a model is compared with."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from sklearn.pipeline import Pipeline
 from ..data.windows import Windows
 from ..decoding.ridge import RidgeDecoder
 from ..linear.clock import Clock
+from ..storage.fitted import Fitted
 from .study import Study
 
 MISMATCHED = "mismatched signals"
@@ -19,7 +21,7 @@ def fit_blind(pipeline: Pipeline, train: Windows) -> Pipeline:
     """Fit the model without signals. For features it is linear, which does as well."""
     model = pipeline[-1]
     if train.mask_bank is None:
-        ridge = RidgeDecoder(model.n_steps, use_signals=False, use_cue=model.use_cue)
+        ridge = _ridge_like(model).set_params(use_signals=False)
         return Pipeline([("ridge", ridge)]).fit(train)
     blind = clone(pipeline)
     blind[-1].set_params(use_signals=False)
@@ -29,11 +31,16 @@ def fit_blind(pipeline: Pipeline, train: Windows) -> Pipeline:
 def linear_part(fitted: Pipeline, train: Windows) -> Pipeline:
     """Give a RidgeDecoder. The model has solved one already, if it read the signals."""
     model = fitted[-1]
-    ridge = RidgeDecoder(model.n_steps, use_cue=model.use_cue)
+    ridge = _ridge_like(model)
     if not model.use_signals or model.linear_ is None:
         return Pipeline([("ridge", ridge)]).fit(train)
-    ridge.linear_, ridge.spec_ = model.linear_, model.spec_
+    Fitted.of(model).give_to(ridge)
     return Pipeline([*fitted.steps[:-1], ("linear part", ridge)])
+
+
+def _ridge_like(model: Any) -> RidgeDecoder:
+    names = "n_steps", "use_cue", "tmin", "tmax", "follow_gain"
+    return RidgeDecoder(**{name: getattr(model, name) for name in names})
 
 
 def find_donors(
@@ -69,11 +76,7 @@ def mismatch(study: Study, train: np.ndarray, test: np.ndarray) -> Windows:
 
 def with_target(windows: Windows, source: Windows, rows: np.ndarray) -> Windows:
     """Put the masks and features of some other epochs in the place of their own."""
-    return replace(
-        windows,
-        mask_index=None if source.mask_index is None else source.mask_index[rows],
-        features=None if source.features is None else source.features[rows],
-    )
+    return windows.with_spaces({n: space[rows] for n, space in source.spaces.items()})
 
 
 def as_noise(windows: Windows, seed: int) -> Windows:
@@ -98,11 +101,12 @@ def baselines(train: Windows, test: Windows, n_steps: int) -> dict[str, np.ndarr
         cues = masks[:, ::n_steps].repeat(n_steps, axis=1)[:, : test.shape[1]]
         mean = np.broadcast_to(train.mean_mask(), masks.shape)
         return {"copy the cue": cues, "mean mask": mean}
-    assert train.features is not None and test.features is not None and test.fps
-    mean = np.nanmean(train.features[train.valid_at(train.n_frames, test.fps)], 0)
+    known, shown = train.features, test.features
+    assert known is not None and shown is not None and test.fps
+    mean = np.nanmean(known[train.valid_at(train.n_frames, test.fps)], 0)
     hidden = Clock(test.fps, 0, test.window).hidden(test.n_frames, n_steps)
     latest = np.maximum.accumulate(np.where(hidden, 0, np.arange(len(hidden))))
-    cues = test.features[:, latest]
+    cues = shown[:, latest]
     return {
         "copy the cue": np.where(np.isnan(cues), mean, cues),
         "mean": np.broadcast_to(mean, cues.shape),

@@ -9,9 +9,11 @@ from ..data.windows import Windows
 def count_left_out(windows: Windows) -> pd.DataFrame:
     """Give each subject's seconds by why they were left out, and the bad channels."""
     unknown = np.zeros(len(windows))
-    if windows.mask_bank is None and windows.features is not None and windows.fps:
+    if windows.mask_bank is None and windows.fps:
         valid = windows.valid_at(windows.n_frames, windows.fps)
-        unknown = (valid & np.isnan(windows.features).all(-1)).sum(1) / windows.fps
+        unknown = (valid & np.isnan(np.asarray(windows.features)).all(-1)).sum(
+            1
+        ) / windows.fps
     seconds = pd.DataFrame(
         {
             "used": windows.valid.sum(1) * windows.window - unknown,

@@ -94,7 +94,7 @@ class Job:
             parts = [
                 *attribution.by_type(self._fit, scorer, sets, errors),
                 *attribution.by_channel(
-                    scorer, train, test, study.n_steps, last.use_cue
+                    scorer, train, test, study.n_steps, last.use_cue, last.tmax
                 ),
             ]
             by = ["family", "name", "measure", "subject", "group"]

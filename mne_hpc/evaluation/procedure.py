@@ -12,9 +12,10 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.utils import check_random_state
 
 from .. import __version__
-from ..data.limits import check_limit
-from ..data.padding import join_targets
+from ..data.limits import check_span
 from ..data.reading import read_training_data
+from ..data.spaces import FEATURES, Space
+from ..data.spec import check_mixed_units
 from ..data.splits import find_groups, usable_rows
 from ..data.stateless import StatelessTransformer
 from ..data.windows import Windows
@@ -22,6 +23,7 @@ from .confounds import find_confounds, relate
 from .inventory import count_left_out
 from .job import Job
 from .protocols import HELD_OUT, MAX_FOLDS, PROTOCOLS, Split, make_splits
+from .responses import estimate_responses
 from .result import TABLES, Evaluation
 from .running import name_evaluation, run_jobs
 from .study import Study
@@ -57,20 +59,22 @@ def evaluate(
     Parameters
     ----------
     estimator : HybridPredictiveCoder | RidgeDecoder | Pipeline
-        The model, or a pipeline that ends in it. Clones are fitted.
-    X : mne.Epochs | list of mne.Epochs | Windows | ndarray
+        The model, or a pipeline that ends in it. Clones are fitted. Its ``tmin`` and
+        ``tmax`` are the lags of the test and of the responses.
+    X : mne.Epochs | mne.io.Raw | list | Windows | ndarray
         The recordings, of one stimulus or many. In a list without the column
         ``subject``, each Epochs object with more than one epoch is a subject.
-    y : array-like | list of array-like | None
-        The target, unless the pipeline makes it: masks of shape (n_epochs, n_windows,
-        height, width), or features of shape (n_epochs, n_frames, n_features). For a
-        list of Epochs, which may differ in length, it can be an array for each. With
-        both masks and features, the masks are the target.
-    confounds : array-like | list of str | None
-        What the signals must follow the target beyond: an array like ``y``, at any
-        rate, or names that :class:`VideoFeatures` made or can make. A named feature is
-        no target. Default, where the stimuli are files: luminance, contrast, motion
-        and cuts, less those that are targets. An empty list tests none.
+    y : array-like | dict | list | None
+        The target, unless the pipeline makes it, as in
+        :meth:`HybridPredictiveCoder.fit`. For a list of Epochs, which may differ in
+        length, it can be an array for each. With both masks and features, the masks are
+        the target. Several spaces are scored side by side, at the fastest one's rate.
+    confounds : array-like | dict | list | None
+        What the signals must follow the target beyond: values like ``y``, at any rate,
+        or names of spaces, or of columns that :class:`VideoFeatures` made or can make.
+        What is named is no target. Default, where the stimuli are files: luminance,
+        contrast, motion and cuts, less those that are targets. An empty list tests
+        none.
     protocol : "pooled" | "within" | "across"
         One model for all subjects, one for each, or models tested on subjects that
         they never met (in up to four groups). The test videos are always unseen.
@@ -109,16 +113,18 @@ def evaluate(
         )
     if not 0 <= calibration < np.inf or (calibration and protocol != "across"):
         raise ValueError("calibration is a number of seconds, for protocol='across'.")
-    pipeline, windows, cache_dir = _prepare(estimator, X, join_targets(X, y))
-    windows, held, failure = find_confounds(
-        windows, join_targets(X, confounds), cache_dir
-    )
-    windows, model = replace(windows, segmenter=None), pipeline[-1]
+    pipeline, windows, cache_dir = _prepare(estimator, X, y)
+    windows, held, failure = find_confounds(windows, confounds, cache_dir)
+    # Results of all epochs are one array, also where they came as Raws.
+    windows, model = replace(windows, steps=(), listed=False), pipeline[-1]
+    span = model.tmin, model.tmax
+    if windows.feature_spaces:
+        check_span(*span, windows.durations.max(), windows.info["sfreq"])
     n_blocks = int(cv) if isinstance(cv, int | np.integer) else MAX_FOLDS
     groups = find_groups(windows.identities, n_blocks)
     # Positions of epochs, given as cv, would not fit stretches.
     cut = cv is None or np.isscalar(cv) or hasattr(cv, "split")
-    study = Study.of(windows, groups, model.n_steps, cut)
+    study = Study.of(windows, groups, model.n_steps, cut, max(map(abs, span)))
     name = checkpoint_dir and name_evaluation(
         pipeline, study, contributions, float(calibration)
     )
@@ -130,12 +136,13 @@ def evaluate(
     for split in splits if calibration else []:
         study.granted(split.test, calibration)  # fails before any fit
 
-    tracking = track(windows, groups, held, int(n_permutations), seed)
+    tracking = track(windows, groups, held, int(n_permutations), seed, span=span)
     left_out, related = count_left_out(windows), relate(windows, held)
     target = "the people on screen"
     if windows.mask_bank is None:
-        target = listed(windows.feature_names or ["the features"])
+        target = _name_features(windows)
     pictures = are_pictures(windows, groups)
+    responses = estimate_responses(windows, held, pictures, span)
     del windows
     jobs = [
         Job(pipeline, study, split, contributions, calibration, seed)
@@ -155,17 +162,19 @@ def evaluate(
     count = np.clip(_EXAMPLE_SAMPLES // windows.data[0].size, 1, _EXAMPLE_EPOCHS)
     return Evaluation(
         tracking=tracking,
+        responses=responses,
         alpha=float(alpha),
         **{part: gather(part) for part in TABLES},
         confounds=related,
         left_out=left_out,
         models=[outcome.model for outcome in outcomes],
         splits=splits,
-        examples=windows[splits[0].test[:count]],
+        examples=_compact(windows[splits[0].test[:count]]),
         settings={
             "estimator": repr(estimator),
             "target": target,
             "pictures": pictures,
+            "span": list(map(float, span)),
             "confounds": [] if held is None else held.names,
             "confounds_failure": failure,
             **_describe_design(study, splits, protocol, calibration),
@@ -176,6 +185,19 @@ def evaluate(
             "versions": {"mne_hpc": __version__} | {p: version(p) for p in _PACKAGES},
         },
         seed=seed,
+    )
+
+
+def _name_features(windows: Windows) -> str:
+    names = [n for n, own in windows.layouts.items() for n in own.columns or [n]]
+    return "the features" if names == [FEATURES] else listed(names)
+
+
+def _compact(windows: Windows) -> Windows:
+    """Drop the stored frames of other epochs."""
+    spaces = windows.spaces.items()
+    return windows.with_spaces(
+        {n: Space.of(own.layout, own.values) for n, own in spaces}
     )
 
 
@@ -213,7 +235,7 @@ def _prepare(estimator: Any, X: Any, y: Any) -> tuple[Pipeline, Windows, Any]:
             "evaluate needs a HybridPredictiveCoder or a RidgeDecoder, or a pipeline "
             f"that ends in one; got {type(model).__name__}."
         )
-    check_limit("n_steps", model.n_steps)
+    model._check_settings()
     if "readout" in model.get_params():
         model.set_params(readout="corrected")
     cache_dir = next(
@@ -230,6 +252,7 @@ def _prepare(estimator: Any, X: Any, y: Any) -> tuple[Pipeline, Windows, Any]:
         )
     windows = read_training_data(X, y)
     usable_rows(windows)
+    check_mixed_units(windows)
     if windows.mask_bank is not None and windows.mask_index is not None:
         shown = windows.mask_bank[np.unique(windows.mask_index[windows.valid])]
         if not np.ptp(shown, axis=0).any():

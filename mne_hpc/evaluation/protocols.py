@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.features import check_features_vary
 from ..data.splits import Groups, StimulusKFold, split_with_groups
+from ..data.targets import check_features_vary
 from ..data.windows import Windows
 from .study import Study
 
@@ -77,7 +77,7 @@ def _check_training(study: Study, split: Split, protocol: str) -> None:
             + f", {study.gap:g} s or more from the test" * bool(study.gap)
             + f". {advice}."
         )
-    if study.windows.features is not None:
+    if study.windows.feature_spaces:
         try:
             check_features_vary(study.training(train, test))
         except ValueError as error:

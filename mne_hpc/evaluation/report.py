@@ -97,8 +97,8 @@ def _add_decoding(page: _Page, result: Evaluation) -> None:
 
 def _add_sources(page: _Page, result: Evaluation) -> None:
     count = 1 if result.metric == "brier" else _MOST_RESPONSES
-    if responses := list(result.tracking.responses.values())[:count]:
-        figures = [plot_response(evoked, show=False) for evoked in responses]
+    if columns := result.responses.varying[:count]:
+        figures = [plot_response(result.response(k), show=False) for k in columns]
         onset = " A picture counts as one sample, at its onset."
         text = texts.RESPONSE + onset * result.settings["pictures"]
         page.add("The response", *figures, text)

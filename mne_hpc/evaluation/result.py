@@ -11,6 +11,7 @@ import pandas as pd
 
 from ..data.windows import Windows
 from ..files import check_overwrite
+from ..linear.response import Feature, Responses
 from .intervals import accuracy, interval
 from .protocols import Split
 from .scoring import average
@@ -31,6 +32,8 @@ class Evaluation:
     tracking : Tracking
         The tests' raw outcome. Its table ``flips`` has the statistic of the ``plain``
         and the ``beyond`` test under each flip, the observed one first.
+    responses : Responses
+        What :meth:`response` is made from.
     alpha : float
         The level of the verdicts.
     totals, omitted, matches, traces : DataFrame
@@ -58,6 +61,7 @@ class Evaluation:
     """
 
     tracking: Tracking
+    responses: Responses
     alpha: float
     totals: pd.DataFrame
     omitted: pd.DataFrame
@@ -136,28 +140,26 @@ class Evaluation:
         table = self.tracking.evidence
         return table.assign(significant=table["p_value"] <= self.alpha)
 
-    def response(self, feature: int | str = 0) -> mne.Evoked:
-        """Give the mean response to the target, with the confounds held still.
+    def response(self, feature: Feature = 0, subject: Any = None) -> mne.Evoked:
+        """Give the response to the target, with the confounds held still.
+
+        It is the estimate of :meth:`RidgeDecoder.response`, on all the data.
 
         Parameters
         ----------
-        feature : int | str
-            A position or a name. Of masks, the first is the share of the frame that
-            people ``"cover"``. More than six features are replaced by their components.
+        feature : int | str | tuple
+            As there. Of masks, the first is the share of the frame that people
+            ``"cover"``.
+        subject : int | str | None
+            As in the metadata. Default: the mean of all subjects.
 
         Returns
         -------
         mne.Evoked
-            From -0.1 to 0.6 s, in the signals' units: the response to a rise by one
-            unit that lasts one sample, or for masks of pictures to one picture.
+            Over the estimator's lags, in the signals' units: the response to a rise by
+            one unit that lasts one sample, or for masks of pictures to one picture.
         """
-        responses = self.tracking.responses
-        known: dict[Any, mne.Evoked] = dict(enumerate(responses.values()))
-        if (evoked := (known | responses).get(feature)) is None:
-            raise ValueError(
-                f"feature must be one of {[*known, *responses]}, got {feature!r}."
-            )
-        return evoked.copy()
+        return self.responses.evoked(feature, subject, self.examples.info)
 
     # The scores
 

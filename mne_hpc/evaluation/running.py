@@ -8,7 +8,7 @@ import numpy as np
 from joblib import Parallel, delayed
 from sklearn.pipeline import Pipeline
 
-from ..decoding.identity import against_first_defaults, name_fit
+from ..decoding.identity import name_fit
 from ..hashing import digest
 from ..progress import progress
 from .job import Job, Outcome
@@ -27,7 +27,6 @@ def name_evaluation(
         "contributions": bool(contributions),
         "layout": [study.gap, calibration, list(windows.info["bads"])],
     }
-    params = against_first_defaults(params, windows)
     return name_fit(params, windows, study.groups.labels, study.times)
 
 

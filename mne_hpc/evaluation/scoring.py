@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from .. import metrics
-from ..data.windows import Windows, windows_at
+from ..data.windows import Windows
 from ..linear.clock import Clock
 from .study import Study
 
@@ -65,7 +65,7 @@ class Scorer:
             window % study.n_steps + 1,
         ]
         cells, index = pd.MultiIndex.from_arrays(keys).factorize()
-        steps = windows_at(count, self.rate, test.window).clip(max=test.shape[1] - 1)
+        steps = test.steps_at(count, self.rate)
         self.cells = cells.reshape(test.shape[:2])[:, steps]
         self.keys = index.set_names([*CELL, "step"]).to_frame(index=False)
 

@@ -5,17 +5,16 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from sklearn.pipeline import Pipeline
 
 from ..decoding.coder import HybridPredictiveCoder
-from ..decoding.fitted import PREFIX, Fitted
 from ..decoding.ridge import RidgeDecoder
-from ..decoding.saving import pack_model, unpack_model
-from ..decoding.storage import read_file, write_file
+from ..decoding.saving import unpack_model
 from ..models.network import HybridPredictiveNet
+from ..storage.files import read_file, write_file
+from ..storage.migrations import evaluation_of_format_3, split_of_format_3
+from ..storage.packing import Pack
 from .job import Outcome
-from .packing import Pack
 from .protocols import Split
 from .tracking.procedure import Tracking
 
@@ -69,7 +68,10 @@ def _write(path: Path, kind: str, parts: dict[str, Any]) -> None:
 
 def _read(path: Path, kind: str) -> dict[str, Any]:
     description, tensors = read_file(path, kind)
-    return Pack(tensors).get(description["parts"])
+    parts = Pack(tensors).get(description["parts"])
+    if description["format"] > 3:
+        return parts
+    return (split_of_format_3 if kind == "split" else evaluation_of_format_3)(parts)
 
 
 def _pack_model(pipeline: Pipeline | None) -> dict[str, Any] | None:
@@ -77,17 +79,11 @@ def _pack_model(pipeline: Pipeline | None) -> dict[str, Any] | None:
     if pipeline is None or len(pipeline) > 1:
         return None
     name, model = pipeline.steps[0]
-    if type(model) is RidgeDecoder:
-        nothing = np.empty(0, int)
-        fitted = Fitted(
-            model.spec_, 0, {}, model.linear_, None, model.exposure_, nothing, nothing
-        )
-        state = {PREFIX + key: value for key, value in fitted.to_tensors().items()}
-        return {"step": name, "ridge": model.get_params(), "state": state}
-    if type(model) is HybridPredictiveCoder and model.module is HybridPredictiveNet:
-        description, state = pack_model(model)
-        return {"step": name, "coder": description, "state": dict(state)}
-    return None
+    plain = type(model) is HybridPredictiveCoder and model.module is HybridPredictiveNet
+    if not (plain or type(model) is RidgeDecoder):
+        return None
+    description, state = model._pack()
+    return {"step": name, "description": description, "state": dict(state)}
 
 
 def _unpack_model(
@@ -95,26 +91,13 @@ def _unpack_model(
 ) -> Pipeline | None:
     if packed is None:
         return None
-    model: Any
-    if "ridge" in packed:
-        model, fitted = (
-            RidgeDecoder(**packed["ridge"]),
-            Fitted.from_state(packed["state"]),
-        )
-        model.spec_, model.linear_, model.exposure_ = (
-            fitted.spec,
-            fitted.linear,
-            fitted.exposure,
-        )
-    elif packed["coder"]["encoder"] and encoder is None:
+    description, state = packed["description"], packed["state"]
+    if description.get("estimator") == "ridge":
+        model = RidgeDecoder._unpack(description, state)
+    elif description["encoder"] and encoder is None:
         return None
     else:
         model = unpack_model(
-            HybridPredictiveCoder,
-            packed["coder"],
-            packed["state"],
-            encoder,
-            device,
-            path,
+            HybridPredictiveCoder, description, state, encoder, device, path
         )
     return Pipeline([(packed["step"], model)])

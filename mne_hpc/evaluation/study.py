@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from ..data.features import name_features
+from ..data.spaces import Space, name_columns
 from ..data.splits import Groups, overlap
 from ..data.stretches import cut_stretches
-from ..data.windows import Windows, windows_at
+from ..data.windows import Windows
 from .tracking.blocks import viewing_times
 from .tracking.series import standardise
 
@@ -34,6 +34,8 @@ class Study:
         Seconds from the start of the film, or else of the unit, to the first window.
     spreads : ndarray, shape (n_features,)
         The features' standard deviations; infinite where constant, empty with masks.
+    reach : float
+        The longest lag in seconds.
     """
 
     windows: Windows
@@ -41,9 +43,17 @@ class Study:
     n_steps: int
     times: np.ndarray
     spreads: np.ndarray
+    reach: float
 
     @classmethod
-    def of(cls, windows: Windows, groups: Groups, n_steps: int, cut: bool) -> "Study":
+    def of(
+        cls,
+        windows: Windows,
+        groups: Groups,
+        n_steps: int,
+        cut: bool,
+        reach: float = 0.0,
+    ) -> "Study":
         """Lay windows out. Without ``cut``, the epochs stay as they are."""
         if groups.unit == "stretches" or not groups.labels.any():
             windows, groups = _divide_film(windows, n_steps, cut)
@@ -54,14 +64,17 @@ class Study:
             labels = pd.Series(groups.labels)
             places = labels.groupby([windows.identities.subjects, labels]).cumcount()
             times = places.to_numpy() * windows.duration
-        if windows.features is not None and not windows.feature_names:
-            # Models let a named feature be constant, as a rare one is in some folds.
-            names = name_features(None, windows.features.shape[2])
-            windows = replace(windows, feature_names=names)
+        # Models let named features be constant, as a rare one is in some folds.
+        named = {
+            name: replace(space, layout=replace(space.layout, columns=names))
+            for name, space in windows.feature_spaces.items()
+            for names in [name_columns({name: space.layout})]
+        }
+        windows = windows.with_spaces(windows.spaces | named)
         spreads = np.empty(0)
         if windows.mask_bank is None:
             spreads = standardise(np.asarray(windows.features))[1]
-        return cls(windows, groups, n_steps, times, spreads)
+        return cls(windows, groups, n_steps, times, spreads, reach)
 
     @property
     def gap(self) -> float:
@@ -69,8 +82,9 @@ class Study:
         if self.groups.unit != "stretches":
             return 0.0
         # A stretch's frame may blend two of the film's, and outlast its window.
-        frames = 2 / self.windows.fps if self.windows.fps else 0
-        return max(_LEAST_GAP, self.n_steps * self.windows.window, frames)
+        spaces = self.windows.feature_spaces.values()
+        frames = [2 / space.layout.fps for space in spaces]
+        return max(_LEAST_GAP, self.n_steps * self.windows.window, self.reach, *frames)
 
     @property
     def window_times(self) -> np.ndarray:
@@ -106,12 +120,13 @@ class Study:
             windows = replace(windows, valid=self.trainable(train, test))
             windows.data[~windows.valid] = 0
             windows.tail[~windows.valid[:, -1]] = np.nan
-            if windows.features is not None and windows.fps:
-                # Models read features at lags, and pieces may overlap the test.
-                steps = windows_at(windows.n_frames, windows.fps, windows.window)
-                near = self._near(train, test)[:, steps.clip(max=windows.shape[1] - 1)]
-                features = np.where(near[..., None], np.nan, windows.features)
-                windows = replace(windows, features=features)
+            # Models read features at lags, and pieces may overlap the test.
+            near, spaces = self._near(train, test), dict(windows.spaces)
+            for name, space in windows.feature_spaces.items():
+                steps = windows.steps_at(space.index.shape[1], space.layout.fps)
+                values = np.where(near[:, steps, None], np.nan, space.values)
+                spaces[name] = Space.of(space.layout, values)
+            windows = windows.with_spaces(spaces)
         return windows
 
     def granted(self, test: np.ndarray, seconds: float) -> Windows:

@@ -49,8 +49,8 @@ EVIDENCE = (
 RESPONSE = (
     "The subjects' mean temporal response function: what a rise of the target by one "
     "unit for one sample adds to the signals, with any confounds held still. It is "
-    "solved on all the data by a ridge regression, which shrinks it, and is drawn "
-    "whether or not it is significant."
+    "estimated on all the data with next to no penalty, and is drawn whether or not it "
+    "is significant."
 )
 CONTRIBUTIONS = (
     "Alone is the gain in error over mismatched signals of a model fitted on these "
@@ -102,7 +102,8 @@ def methods(result: Any) -> str:
         ),
         "To test tracking, the waveform and the band power were whitened in time and "
         "space, and their covariance with the target's level and absolute change was "
-        f"taken at lags from -0.1 to 0.6 s in {result.tracking.blocks}.",
+        "taken at lags from {:g} to {:g} s ".format(*settings["span"])
+        + f"in {result.tracking.blocks}.",
         "The agreement between blocks was compared with "
         f"{len(result.tracking.flips) - 1} random flips of their signs, the same for "
         "all subjects, and corrected by the largest statistic over channel types and "

@@ -71,8 +71,9 @@ def epochs_from_raw(
     -------
     mne.EpochsArray
         With the columns ``stimulus``, ``stimulus_onset`` (s), ``window`` (s) and
-        ``bad_spans`` (s), and for videos ``drift_ppm`` and ``stopped_early``. A
-        ``BAD_`` annotation makes the windows under it invalid and drops no epoch.
+        ``bad_spans`` (s), and for videos ``drift_ppm``, ``stopped_early`` and
+        ``stimulus_duration`` (s). A ``BAD_`` annotation makes the windows under it
+        invalid and drops no epoch.
     """
     check_settings(kind, window, n_windows, on_missing, raw.info["sfreq"])
     clock = Clock(stop is not None, tick_interval, max_drift_ppm)

@@ -5,7 +5,7 @@ from numbers import Real
 
 import numpy as np
 
-from .remarks import log, warn
+from ..remarks import log, warn
 from .showings import LATE, SLACK, Showing, name_of
 
 # Crystals differ by up to 100 ppm, and a film of 23.976 Hz played at 24 by 1000.

@@ -12,8 +12,8 @@ import pandas as pd
 from ..data.marks import without_type
 from ..data.sources import is_picture, is_video
 from ..data.spellings import Spellings, plain_spelling
+from ..remarks import warn
 from ..stimuli.frames import video_duration
-from .remarks import warn
 
 Stimuli = str | Path | Mapping[Any, Any]
 Markers = str | int | Sequence[str | int] | None

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ..data.channels import clear_bads
 from ..data.limits import check_limit, check_memory, count_samples
-from .remarks import warn
+from ..remarks import warn
 from .showings import Showing, join_pictures
 from .viewing import Viewing
 
@@ -166,6 +166,7 @@ def _cut_video(
     length, n_times = int((len(samples) + 0.5) // size), round(n_windows * size)
     if not length:
         return []
+    whole = len(samples) if np.isnan(showing.video.whole) else showing.video.whole
     # Rounding may ask for one sample more than the last whole window has.
     samples = np.pad(samples, (0, max(0, round(length * size) - len(samples))), "edge")
     samples = np.pad(samples, (0, n_times + 1), constant_values=-1)
@@ -177,6 +178,7 @@ def _cut_video(
             "window": window,
             "drift_ppm": round(1e6 * showing.drift, 1),
             "stopped_early": showing.stopped_early,
+            "stimulus_duration": whole / sfreq,
         }
         own = samples[round(first * size) :][:n_times]
         pieces += [(own, columns)] if (own >= 0).any() else []

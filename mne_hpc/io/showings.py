@@ -8,8 +8,8 @@ import pandas as pd
 
 from ..data.marks import is_break, without_type
 from ..data.sources import is_video
+from ..remarks import warn
 from ..stimuli.frames import video_duration
-from .remarks import warn
 
 SLACK = 0.05  # seconds by which a whole showing may differ from its file
 LATE = 1.0  # seconds by which a marker may miss a video's end unremarked

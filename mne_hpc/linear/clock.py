@@ -1,13 +1,12 @@
-"""One time grid for features at any rate."""
+"""The grid on which the network and the linear factor join their features."""
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
-from ..data.windows import windows_at
+from ..data.time import windows_at
 
 _USUAL_RATE = 64  # ticks a second, unless the frames are faster
 _TOP_RATE = 256
@@ -85,50 +84,3 @@ class Clock:
     def windows_of(self, count: int, rate: float) -> np.ndarray:
         """Find the window in which each of so many intervals starts."""
         return windows_at(count, rate, self.window)
-
-
-def rebin(
-    values: np.ndarray, rate: float, new_rate: float, count: int, start: float = 0.0
-) -> np.ndarray:
-    """Average a step function over other intervals.
-
-    Parameters
-    ----------
-    values : ndarray, shape (n_epochs, n_intervals, n_series)
-        NaN where unknown.
-    rate, new_rate : float
-        Intervals a second.
-    count : int
-        The number of new intervals.
-    start : float
-        Seconds from the first old interval to the first new one.
-
-    Returns
-    -------
-    ndarray of float32, shape (n_epochs, count, n_series)
-        NaN where nothing is known.
-    """
-    overlap = _overlap(values.shape[1], rate, new_rate, count, start)
-    result = np.full((len(values), count, values.shape[2]), np.nan, np.float32)
-    for epoch, out in zip(values, result, strict=True):
-        known = np.isfinite(epoch)
-        weights = overlap @ known
-        np.divide(overlap @ np.where(known, epoch, 0), weights, out, where=weights > 0)
-    return result
-
-
-@lru_cache(maxsize=16)
-def _overlap(
-    length: int, rate: float, new_rate: float, count: int, start: float
-) -> sparse.csr_array:
-    """Give the seconds that each new interval shares with each old one."""
-    old, new = (
-        np.arange(length + 1) / rate,
-        start + np.arange(count + 1) / new_rate,
-    )
-    edges = np.union1d(old, new)
-    lengths, middles = np.diff(edges), (edges[1:] + edges[:-1]) / 2
-    kept = (middles < min(old[-1], new[-1])) & (lengths * max(rate, new_rate) > 1e-4)
-    kept &= middles > max(start, 0)
-    cells = [np.searchsorted(grid, middles[kept]) - 1 for grid in (new, old)]
-    return sparse.csr_array((lengths[kept], cells), (count, length))

@@ -1,20 +1,54 @@
 """The linear factor as a whole: what it makes of signals, cues and features."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
+from ..data.time import rebin
 from ..data.windows import Windows
-from .clock import Clock, rebin
+from .clock import Clock
+from .core import LaggedModel
 from .dynamics import Dynamics, Places
-from .experts import Aspects
+from .link import Shared
 from .readout import stack_maps
-from .scaling import Day
-from .spotlight import N_GLANCES, glances, light
-from .subjects import Outputs, Signals, Solution, Subject, consult
-from .views import FeatureView, MaskView
+from .response import Responses
+from .scaling import Day, Scaling
+from .signals import Signals
+from .spotlight import N_GLANCES, light
+from .trials import Trials
+from .views import FeatureView, MaskView, Shown
 
 _CHUNK = 256  # masks drawn at once
+
+
+@dataclass
+class Subject:
+    """What is known of one subject. One without models is read as an unknown one.
+
+    Attributes
+    ----------
+    scaling : Scaling
+    n_windows : int
+        The windows of theirs that models were solved on.
+    trials : Trials | None
+    weights : ndarray, shape (n_coordinates, n_outputs) | None
+        Of the outputs of the pooled models of trials, and then of their own.
+    induced : ndarray, shape (2, n_coordinates) | None
+        The slope with which the power's part in those follows the truth, and the
+        precision of the rest.
+    lagged : LaggedModel | None
+    slow_weights : ndarray, shape (n_scores,) | None
+        Of what the windows' coordinates add to the lagged model's features.
+    """
+
+    scaling: Scaling
+    n_windows: int = 0
+    trials: Trials | None = None
+    weights: np.ndarray | None = None
+    induced: np.ndarray | None = None
+    lagged: LaggedModel | None = None
+    slow_weights: np.ndarray | None = None
 
 
 @dataclass
@@ -30,13 +64,13 @@ class Reading:
         The fit of the dynamics that serves each window.
     gains, shifts : ndarray, shape (n_epochs, n_windows, n_chans)
         What the scaling took out of the signals.
-    coordinates : ndarray, shape (n_epochs, n_windows, n_coordinates)
-        From each window's own signals.
+    coordinates, induced : ndarray, shape (n_epochs, n_windows, n_coordinates)
+        From each window's own signals, and the part of that which their power tells.
     positions : ndarray, shape (n_epochs, n_windows, N_GLANCES, 2)
     bins : ndarray, shape (n_epochs, n_bins, n_chans)
-        The continuous, scaled signals.
-    ticks : ndarray, shape (n_epochs, n_ticks, n_features)
-        The lagged decoders' weighted sum.
+        The continuous, scaled signals, if a network has asked for them.
+    ticks : ndarray, shape (n_epochs, n_ticks, n_scores)
+        What the lagged models decode.
     """
 
     subjects: np.ndarray
@@ -44,6 +78,7 @@ class Reading:
     gains: np.ndarray
     shifts: np.ndarray
     coordinates: np.ndarray
+    induced: np.ndarray
     positions: np.ndarray
     bins: np.ndarray
     ticks: np.ndarray
@@ -51,22 +86,6 @@ class Reading:
     def __getitem__(self, rows: np.ndarray) -> "Reading":
         """Select epochs."""
         return Reading(*(part[rows] for part in vars(self).values()))
-
-    def enter_signals(self, rows: np.ndarray, x: Signals) -> None:
-        """Fill in some epochs' scaling."""
-        whole = rows, slice(x.valid.shape[1])
-        self.gains[whole], self.shifts[whole] = x.day
-        self.bins[rows] = x.bins
-
-    def enter_outputs(
-        self, rows: np.ndarray, outputs: Outputs, subject: Subject
-    ) -> None:
-        """Fill in what the experts say of them, as far as the subject has weights."""
-        whole = rows, slice(outputs.positions.shape[1])
-        self.coordinates[whole] = (outputs.coordinates * subject.weights).sum(-1)
-        self.positions[whole] = outputs.positions
-        if subject.tick_weights is not None:
-            self.ticks[rows] = (outputs.ticks * subject.tick_weights[:, :-1]).sum(-1)
 
     def places(self, n_steps: int) -> Places:
         """List all windows, with the sequences laid end to end."""
@@ -91,6 +110,11 @@ class LinearFactor:
     readouts : list of ndarray
         The weights of the maps of a mask: corrected without and with the cue, then the
         same for the forecast.
+    span : list of float
+        The first and the last lag in seconds.
+    shared : Shared | None
+        What the subjects' cores have in common.
+    responses : Responses | None
     """
 
     masks: MaskView | None
@@ -99,6 +123,9 @@ class LinearFactor:
     dynamics: Dynamics
     spotlight: bool
     readouts: list[np.ndarray]
+    span: list[float]
+    shared: Shared | None = None
+    responses: Responses | None = None
 
     @property
     def clock(self) -> Clock | None:
@@ -126,21 +153,27 @@ class LinearFactor:
         subjects: np.ndarray,
         n_frames: int,
         day: Day | None = None,
+        decode: bool = True,
     ) -> Reading:
         """Decode the signals. Neither masks nor features are looked at.
 
-        An excerpt of one subject's epoch comes with the ``day`` of its windows.
+        An excerpt of one subject's epoch comes with the ``day`` of its windows. Without
+        ``decode``, the lagged models are not run.
         """
-        reading = self.blank_reading(windows, subjects, n_frames)
+        reading = self.blank_reading(windows, subjects, n_frames, day)
         for row in np.unique(subjects):
             rows = np.flatnonzero(subjects == row)
-            own = windows if len(rows) == len(windows) else windows[rows]
-            x = self.scale(own, subjects[rows], n_frames, day)
-            outputs = self.consult(row, x, np.zeros(x.valid.shape, int))
-            reading.enter_signals(rows, x)
-            if outputs is not None:
-                reading.enter_outputs(rows, outputs, self.subjects[row])
+            x, source = self.signals(windows, reading, rows), self.source(row)
+            if source.weights is not None:
+                models = [[own] for own in self.trials_of(row)]
+                self.enter_trials(reading, rows, source, *run_trials(models, x))
+            if source.lagged is not None and decode:
+                reading.ticks[rows] = source.lagged.decode(x)
         return reading
+
+    def add_bins(self, windows: Windows, reading: Reading) -> None:
+        """Put the continuous signals in a reading, for a network of features."""
+        reading.bins = self.signals(windows, reading, np.arange(len(windows))).bins
 
     def mask_logits(
         self, reading: Reading, cued: Windows | None, n_steps: int, ahead: bool
@@ -161,118 +194,146 @@ class LinearFactor:
     def feature_ticks(
         self, reading: Reading, cued: Windows | None, n_steps: int, ahead: bool
     ) -> np.ndarray:
-        """Give the standardised features, (n_epochs, n_ticks, n_features).
+        """Give the features' scores, (n_epochs, n_ticks, n_scores).
 
         Only a forecast reads the cues of ``cued``.
         """
-        slow = self.slow_ticks(reading, cued if ahead else None, n_steps, ahead)
+        assert self.features is not None
         if ahead:
-            return slow
+            return self.slow_ticks(reading, cued, n_steps, ahead)
+        if not self.features.slow:
+            return reading.ticks
+        slow = self.slow_ticks(reading, None, n_steps, ahead)
         for row in np.unique(reading.subjects):
-            if (weights := self.subjects[row].tick_weights) is not None:
-                slow[reading.subjects == row] *= weights[:, -1].astype(np.float32)
+            if (weights := self.source(row).slow_weights) is not None:
+                slow[reading.subjects == row] *= weights.astype(np.float32)
         return slow + reading.ticks
 
     def evidence(
-        self, reading: Reading, windows: Windows, decoded: np.ndarray
-    ) -> np.ndarray:
-        """Give the log evidence for the features in each frame, (n_epochs, n_frames).
+        self,
+        windows: Windows,
+        reading: Reading,
+        decoded: Callable[[], np.ndarray],
+    ) -> Callable[[Windows], np.ndarray]:
+        """Give a function from these epochs with features to each frame's log evidence.
 
-        It is the mean of two log ratios: the CCA's, and that of the features' density
-        around the ``decoded`` ticks to their density around their mean.
+        The lagged model weighs the waveform. What the power of a window tells is
+        added in its last frame, so that no frame's evidence reads later signals.
         """
-        view = self.features
-        assert view is not None and windows.features is not None
-        clock, n_frames = view.clock, windows.features.shape[1]
-        truth, stimulus = view.ticks(windows), view.stimulus(windows)
-        total = np.zeros(truth.shape[:2])
+        view, parts = self.features, []
+        assert view is not None
         for row in np.unique(reading.subjects):
-            rows, explained = reading.subjects == row, self.subjects[row].explained
-            lagged = self.solution(row).lagged
-            assert lagged is not None and explained is not None
-            errors = np.square(truth[rows] - decoded[rows]) / (1 - explained)
-            ratios = (truth[rows] ** 2 - errors - np.log1p(-explained)) / 2
-            total[rows] = np.nansum(ratios / view.redundancy, -1) / view.overlap
-            bins = lagged.evidence(reading.bins[rows], stimulus[rows], clock)
-            total[rows] += bins.reshape(len(bins), -1, clock.stride).sum(-1)
-        frames = rebin(total[..., None] / 2, clock.rate, clock.fps, n_frames)[..., 0]
-        known = np.isfinite(windows.features).any(-1)
-        known &= windows.valid_at(n_frames, clock.fps)
-        return frames * known * np.float32(clock.rate / clock.fps)
+            rows = np.flatnonzero(reading.subjects == row)
+            x = self.signals(windows, reading, rows)
+            weigh = self.lagged(row).evidence(x, lambda rows=rows: decoded()[rows])  # type: ignore[misc]
+            parts.append((rows, weigh, self.source(row).induced))
 
-    def solution(self, row: int) -> Solution:
-        """Give a subject's own models, or else the pooled ones."""
-        solution = self.subjects[row].solution or self.subjects[0].solution
-        if solution is None:
+        def weigh_all(candidate: Windows) -> np.ndarray:
+            shown, fps = Shown(view, candidate), view.clock.fps
+            frames = np.zeros((len(windows), candidate.n_frames), np.float32)
+            ends = np.arange(1, windows.shape[1] + 1) * windows.window * fps
+            last = np.ceil(ends - 1e-6).astype(int).clip(1, frames.shape[1]) - 1
+            for rows, weigh, induced in parts:
+                own = frames[rows] if view.per_epoch else weigh(shown.take(rows))
+                if induced is not None:
+                    count, (slopes, precisions) = len(view.axes), induced
+                    expected = shown.coordinates[rows, : len(last)] * slopes
+                    found = reading.induced[rows, : len(last), -count:]
+                    ratios = (found - expected / 2) * expected @ precisions
+                    np.add.at(own.T, last, (ratios * windows.valid[rows]).T)
+                frames[rows] = own
+            known = np.isfinite(rebin(shown.ticks, view.clock.rate, fps, len(frames.T)))
+            return frames * (known.any(-1) & windows.valid_at(frames.shape[1], fps))
+
+        return weigh_all
+
+    def encode(self, windows: Windows, subjects: np.ndarray) -> np.ndarray:
+        """Give what the features should evoke, (n_epochs, n_chans, n_times)."""
+        assert self.features is not None
+        shown, sfreq = Shown(self.features, windows), windows.info["sfreq"]
+        n_times = round(windows.duration * sfreq)
+        signals = np.empty((len(windows), windows.shape[2], n_times))
+        for row in np.unique(subjects):
+            rows, scaling = np.flatnonzero(subjects == row), self.subjects[row].scaling
+            scaled, rate = self.lagged(row).encode(shown.take(rows))
+            scaled = np.nan_to_num(rebin(scaled, rate, sfreq, n_times), copy=False)
+            signals[rows] = (scaled * scaling.scale + scaling.center).mT
+        return signals
+
+    def source(self, row: int) -> Subject:
+        """Give a subject if they have models of their own, or else the pooled ones."""
+        own = self.subjects[row]
+        return own if own.trials or own.lagged else self.subjects[0]
+
+    def lagged(self, row: int) -> LaggedModel:
+        """Give the lagged model that serves a subject."""
+        if (model := self.source(row).lagged) is None:
             raise ValueError("The model was fitted with use_signals=False.")
-        return solution
+        return model
 
     # The steps below also serve the fit.
 
     def blank_reading(
-        self, windows: Windows, subjects: np.ndarray, n_frames: int
+        self, windows: Windows, subjects: np.ndarray, n_frames: int, day: Day | None
     ) -> Reading:
-        """Make a reading that says nothing."""
+        """Make a reading that holds the day's gains and shifts, and says nothing."""
         n_epochs, n_windows, n_chans, _ = windows.shape
-        n_ticks = n_bins = n_features = 0
+        n_ticks = n_scores = 0
         if view := self.features:
             n_windows = view.count_windows(windows, n_frames)
-            n_ticks, n_features = view.clock.count_ticks(n_frames), len(view.mean)
-            n_bins = n_ticks * view.clock.stride
-        return Reading(
+            n_ticks, n_scores = view.clock.count_ticks(n_frames), view.width
+        reading = Reading(
             subjects,
             np.full((n_epochs, n_windows), -1),
             np.ones((n_epochs, n_windows, n_chans), np.float32),
             np.zeros((n_epochs, n_windows, n_chans), np.float32),
             np.zeros((n_epochs, n_windows, self.n_coordinates), np.float32),
+            np.zeros((n_epochs, n_windows, self.n_coordinates), np.float32),
             np.full((n_epochs, n_windows, N_GLANCES, 2), np.nan, np.float32),
-            np.zeros((n_epochs, n_bins, n_chans), np.float32),
-            np.zeros((n_epochs, n_ticks, n_features), np.float32),
+            np.zeros((n_epochs, 0, n_chans), np.float32),
+            np.zeros((n_epochs, n_ticks, n_scores), np.float32),
+        )
+        for row in np.unique(subjects):
+            rows = np.flatnonzero(subjects == row)
+            whole = rows, slice(windows.shape[1])
+            found = day or self.subjects[row].scaling.day(windows.view(rows))
+            reading.gains[whole], reading.shifts[whole] = found
+        return reading
+
+    def signals(self, windows: Windows, reading: Reading, rows: np.ndarray) -> Signals:
+        """Scale some epochs, each as its subject's."""
+        whole = rows, slice(windows.shape[1])
+        return Signals(
+            windows.view(rows),
+            [self.subjects[row].scaling for row in reading.subjects[rows]],
+            Day(reading.gains[whole], reading.shifts[whole]),
+            self.clock,
+            reading.ticks.shape[1],
         )
 
-    def scale(
-        self,
-        windows: Windows,
-        subjects: np.ndarray,
-        n_frames: int,
-        given: Day | None = None,
-    ) -> Signals:
-        """Scale each subject's signals, and describe them for the experts."""
-        scaled, rest = np.empty_like(windows.data), np.empty_like(windows.tail)
-        day = Day(*np.empty((2, *windows.shape[:3]), np.float32))
-        for row in np.unique(subjects):
-            rows, scaling = subjects == row, self.subjects[row].scaling
-            own = windows if rows.all() else windows[rows]
-            day.gains[rows], day.shifts[rows] = found = given or scaling.day(own)
-            scaled[rows] = scaling.apply(own, own.data, found)
-            last = Day(*(part[:, -1:] for part in found))
-            rest[rows] = scaling.apply(own, own.tail[:, None], last)[:, 0]
-        valid, bins = scaled[windows.valid], np.empty((len(windows), 0, rest.shape[1]))
-        if clock := self.clock:
-            scaled[~windows.valid] = np.nan
-            joined = np.concatenate([*scaled.swapaxes(0, 1), rest], -1).mT
-            count = clock.count_ticks(n_frames) * clock.stride
-            bins = np.nan_to_num(
-                rebin(joined, clock.sfreq, clock.bin_rate, count, -clock.lead)
-            )
-        aspects = Aspects.of(valid, windows.info["sfreq"])
-        return Signals(aspects, glances(valid), windows.valid, day, bins)
+    def trials_of(self, row: int) -> list[Trials]:
+        """List the pooled models of trials, and then a subject's own."""
+        models = (self.subjects[source].trials for source in sorted({0, row}))
+        return [model for model in models if model is not None]
 
-    def consult(
+    def apart_from_lagged(self, thresholds: np.ndarray) -> np.ndarray:
+        """Mark the outputs of trials whose evidence the lagged models do not give."""
+        return (thresholds > 0) | bool(self.features and self.features.per_epoch)
+
+    def enter_trials(
         self,
-        row: int,
-        x: Signals,
-        folds: np.ndarray,
-        fresh: dict[int, list[Solution]] | None = None,
-    ) -> Outputs | None:
-        """Ask the pooled models and a subject's own; those in ``fresh`` out of fold."""
-        outputs = None
-        for source in sorted({0, row}):
-            if (solution := self.subjects[source].solution) is not None:
-                solutions = (fresh or {}).get(source, [solution])
-                found = consult(solutions, x, folds, self.clock)
-                outputs = found if outputs is None else outputs.join(found)
-        return outputs
+        reading: Reading,
+        rows: np.ndarray,
+        subject: Subject,
+        outputs: np.ndarray,
+        thresholds: np.ndarray,
+        positions: np.ndarray,
+    ) -> None:
+        """Weigh what :func:`run_trials` gave for some epochs, into their reading."""
+        whole, weighted = (rows, slice(outputs.shape[1])), outputs * subject.weights
+        reading.coordinates[whole] = weighted.sum(-1)
+        reading.induced[whole] = weighted @ self.apart_from_lagged(thresholds)
+        reading.positions[whole] = positions
 
     def maps(
         self, reading: Reading, cued: Windows | None, at: Places, ahead: bool
@@ -299,12 +360,39 @@ class LinearFactor:
         """Give what the windows' coordinates tell of the features."""
         view, at = self.features, reading.places(n_steps)
         assert view is not None
-        cues = None if cued is None else view.coordinates(cued)[at.start]
+        cues = None if cued is None else Shown(view, cued).coordinates[at.start]
         found = self.dynamics.predict(
             reading.coordinates, cues, at, reading.fits.ravel(), ahead
         )
         found = found[:, -len(view.axes) :].reshape(*reading.fits.shape, -1)
         return view.to_ticks(found, reading.ticks.shape[1])
+
+
+def run_trials(
+    models: list[list[Trials]], x: Signals, folds: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Run sets of models. A set of several has one without each of the ``folds``.
+
+    Returns
+    -------
+    outputs : ndarray, shape (n_epochs, n_windows, n_coordinates, n_outputs)
+    thresholds : ndarray, shape (n_outputs,)
+    positions : ndarray, shape (n_epochs, n_windows, N_GLANCES, 2)
+        From the last set.
+    """
+    valid, outputs = x.windows.valid, []
+    positions = np.full((*valid.shape, N_GLANCES, 2), np.nan, np.float32)
+    for folded in models:
+        fits = 0 * valid if folds is None else folds.clip(max=len(folded) - 1)
+        shape = len(folded[0].matched.templates), len(folded[0].thresholds)
+        outputs.append(np.zeros((*valid.shape, *shape), np.float32))
+        for fit in np.unique(fits[valid]):
+            model, here = folded[fit], valid & (fits == fit)
+            outputs[-1][here] = model.predict(x.aspects.take(here[valid]))
+            if model.pointer is not None:
+                positions[here] = model.pointer.predict(x.levels[here[valid]])
+    thresholds = np.concatenate([folded[0].thresholds for folded in models])
+    return np.concatenate(outputs, -1), thresholds, positions
 
 
 def _spotlights(

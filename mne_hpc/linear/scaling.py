@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import fft
 from scipy.signal.windows import hann
 
 from ..data.windows import Windows
@@ -12,12 +13,13 @@ from ..data.windows import Windows
 _BRAIN_TYPES = ("eeg", "mag", "grad", "csd", "seeg", "ecog", "dbs")
 _CLIP = 12.0  # in robust standard deviations
 _FLAT = 1e-5  # variation below this share of the offset is rounding error
+_MOST_WINDOWS = 1000  # for the spectrum and the covariance
 _GAIN_BAND = (2, 45)  # Hz
 _SHIFT = 3.0  # times their usual wander, from which offsets count as shifted
 
 
 class Day(NamedTuple):
-    """What to take out of each window; both are (n_epochs, n_windows, n_chans)."""
+    """What to take out of each window; both are (..., n_windows, n_chans)."""
 
     gains: np.ndarray
     shifts: np.ndarray
@@ -70,10 +72,20 @@ class Scaling:
         offset, spread = windows.data.mean(-1), windows.data.std(-1)
         dead = ~windows.valid[..., None] | (spread <= _FLAT * abs(offset))
 
-        def typical(values: np.ndarray) -> np.ndarray:
-            hidden = np.broadcast_to(dead.T, values.T.shape).T
-            rows = np.ma.array(values, mask=hidden).reshape(-1, *values.shape[2:])
-            return np.ma.median(rows, axis=0).filled(0).astype(np.float32)
+        step = 1 + windows.valid.sum() // _MOST_WINDOWS
+        counts = windows.valid.cumsum().reshape(windows.valid.shape)
+        some = windows.valid & ((counts - 1) % step == 0)
+
+        def typical(values: np.ndarray, hidden: np.ndarray = dead) -> np.ndarray:
+            """Give the median over the windows in which each channel lives."""
+            values = values.reshape(
+                hidden.size // len(hidden.T), *values.shape[hidden.ndim - 1 :]
+            )
+            alive = ~hidden.reshape(len(values), -1)
+            medians = np.zeros(values.shape[1:], np.float32)
+            for channel in np.flatnonzero(alive.any(0)):
+                medians[channel] = _median(values[alive[:, channel], channel].T)
+            return medians
 
         center, scale = typical(offset), typical(spread)
         own = np.ma.array(offset, mask=dead).mean(1, keepdims=True).filled(0)
@@ -85,16 +97,22 @@ class Scaling:
             scale=scale,
             limit=_CLIP * np.hypot(1, reach),
             wander=np.maximum(1.5 * typical(abs(offset - own)), 0.05 * scale),
-            spectrum=typical(
-                np.array([_log_spectrum(x, windows) for x in windows.data])
-            ),
+            spectrum=typical(_log_spectrum(windows.data[some], windows), dead[some]),
             amplifiers=np.array(kinds, str)[:, None] == types,
             unsteadiness=np.zeros(len(kinds)),
             covariance=np.eye(len(scale), dtype=np.float32),
         )
-        levels = np.ma.masked_invalid(scaling._levels(windows))
-        scaling.unsteadiness = levels.var(1).mean(0).filled(0)
-        x = scaling.apply(windows, windows.data, scaling.day(windows))[windows.valid]
+        levels = scaling._levels(windows)
+        scaling.unsteadiness = np.ma.masked_invalid(levels).var(1).mean(0).filled(0)
+        day = Day(scaling._gains(levels, Past()), scaling._shifts(windows, Past()))
+        x = np.concatenate(
+            [
+                scaling.apply(data[own], good, Day(gains[own], shifts[own]))
+                for data, good, own, gains, shifts in zip(
+                    windows.data, windows.good, some, *day, strict=True
+                )
+            ]
+        )
         x -= x.mean(-1, keepdims=True)
         # No window weighs more than a typical one, so blinks do not set the axes.
         x /= np.sqrt(np.square(x).mean((1, 2), keepdims=True).clip(1))
@@ -106,28 +124,36 @@ class Scaling:
 
         Where the epochs come in pieces, ``past`` carries the sums from one to the next.
         """
-        levels, past = self._levels(windows), past or Past()
+        past = past or Past()
+        return Day(
+            self._gains(self._levels(windows), past), self._shifts(windows, past)
+        )
+
+    def apply(self, data: np.ndarray, good: np.ndarray, day: Day | None) -> np.ndarray:
+        """Scale one epoch's (n_windows, n_chans, n_times), and fill its bad channels.
+
+        With the ``day`` of those windows, that is taken out and outliers are clipped.
+        """
+        kept = good & (self.scale > 0)
+        gains, shifts = day or (1, 0)
+        scaled = data - (self.center + shifts)[..., None]
+        scaled *= (kept / np.where(self.scale, self.scale, 1) / gains)[..., None]
+        if day:
+            np.minimum(scaled, self.limit[:, None], out=scaled)
+            np.maximum(scaled, -self.limit[:, None], out=scaled)
+        if kept.any() and (lost := ~kept & (self.scale > 0)).any():
+            known = self.covariance[np.ix_(kept, kept)] + 1e-3 * np.eye(kept.sum())
+            fill = np.linalg.solve(known, self.covariance[np.ix_(kept, lost)])
+            scaled[:, lost] = fill.T @ scaled[:, kept]
+        return scaled
+
+    def _gains(self, levels: np.ndarray, past: Past) -> np.ndarray:
         total = past.levels + np.nancumsum(levels, axis=1)
         count = past.n_levels + np.isfinite(levels).cumsum(1)
         past.levels, past.n_levels = total[:, -1:], count[:, -1:]
         # The posterior mean, where the log gain is a standard normal beforehand.
         gains = np.exp(total / (count + self.unsteadiness + 1e-9) @ self.amplifiers)
-        shifts = self._shifts(windows, past)
-        return Day(gains.astype(np.float32), shifts.astype(np.float32))
-
-    def apply(self, windows: Windows, data: np.ndarray, day: Day) -> np.ndarray:
-        """Scale and clip (n_epochs, n_windows, n_chans, n_times); fill bad channels."""
-        good = windows.good & (self.scale > 0)
-        factor = good[:, None] / np.where(self.scale, self.scale, 1) / day.gains
-        scaled = data - (self.center + day.shifts)[..., None]
-        scaled *= factor[..., None]
-        scaled.clip(-self.limit[:, None], self.limit[:, None], out=scaled)
-        for epoch, kept in zip(scaled, good, strict=True):
-            if kept.any() and (lost := ~kept & (self.scale > 0)).any():
-                known = self.covariance[np.ix_(kept, kept)] + 1e-3 * np.eye(kept.sum())
-                fill = np.linalg.solve(known, self.covariance[np.ix_(kept, lost)])
-                epoch[:, lost] = fill.T @ epoch[:, kept]
-        return scaled
+        return gains.astype(np.float32)
 
     def _shifts(self, windows: Windows, past: Past) -> np.ndarray:
         """Give the mean offset so far, where it is far from the usual one.
@@ -150,7 +176,7 @@ class Scaling:
             np.square(x / wander).sum(-1, keepdims=True) > bound
             for x in (offsets, running)
         ]
-        return running * (far[0] & far[1])
+        return (running * (far[0] & far[1])).astype(np.float32)
 
     def _levels(self, windows: Windows) -> np.ndarray:
         """Give each window's log gain, (n_epochs, n_windows, n_types), or NaN.
@@ -163,14 +189,21 @@ class Scaling:
             alive = windows.good[row] & (self.scale > 0)
             for kind, channels in enumerate(self.amplifiers & alive):
                 if (own := ratios[:, channels]).size:
-                    levels[row, :, kind] = np.median(own, axis=(1, 2))
+                    levels[row, :, kind] = _median(own.reshape(len(own), -1))
         # A window that is a thousand times too small is flat, and tells nothing.
         return np.where(windows.valid[..., None] & (levels > -7), levels, np.nan)
+
+
+def _median(values: np.ndarray) -> np.ndarray:
+    """Give the median along the last axis. Sorting is several times faster."""
+    ordered, count = np.sort(values), values.shape[-1]
+    return (ordered[..., count // 2] + ordered[..., (count - 1) // 2]) / 2
 
 
 def _log_spectrum(epoch: np.ndarray, windows: Windows) -> np.ndarray:
     n_times = epoch.shape[-1]
     frequencies = np.fft.rfftfreq(n_times, 1 / windows.info["sfreq"])
     band = (frequencies >= _GAIN_BAND[0]) & (frequencies <= _GAIN_BAND[1])
-    tapered = (epoch - epoch.mean(-1, keepdims=True)) * hann(n_times, sym=False)
-    return np.log(abs(np.fft.rfft(tapered)[..., band]) + 1e-30).astype(np.float32)
+    tapered = epoch - epoch.mean(-1, keepdims=True)
+    tapered *= hann(n_times, sym=False).astype(np.float32)
+    return np.log(abs(fft.rfft(tapered)[..., band]) + 1e-30)

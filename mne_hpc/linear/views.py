@@ -1,29 +1,43 @@
-"""Masks and features as a few coordinates for each window."""
+"""Masks and feature spaces as a few scores for each frame and each window."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
+from ..data.spaces import Space
+from ..data.time import rebin
 from ..data.windows import Windows
-from .clock import Clock, rebin
+from .clock import Clock
 from .regression import redundancy
 
 _N_COMPONENTS = 32
+MOST_SCORES = 64  # of all feature spaces together
 _MOST_ROWS = 2000
+_CHUNK = 2**22  # numbers
+_SLOW = 0.5  # of a score's variance in the windows' means, from which trials tell it
 
 
-def _principal_axes(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def share_out(widths: list[int], total: int) -> list[int]:
+    """Cut the widest down alike until all fit in a total, but none to nothing."""
+    fitting = (c for c in range(total, 0, -1) if np.minimum(widths, c).sum() <= total)
+    return np.minimum(widths, next(fitting, 1)).tolist()
+
+
+def _principal_axes(
+    centred: np.ndarray, count: int = _N_COMPONENTS
+) -> tuple[np.ndarray, np.ndarray]:
     """Give the leading variances and axes; at least one, even of constant rows."""
-    count = min(_N_COMPONENTS, *centred.shape)
+    count = min(count, *centred.shape)
     _, values, axes = randomized_svd(centred, count, n_iter=3, random_state=0)
     count = max(1, (values > 1e-3 * values[0]).sum())
     return values[:count] ** 2 / len(centred), axes[:count]
 
 
-def _some(rows: np.ndarray) -> np.ndarray:
-    return rows[np.random.default_rng(0).permutation(len(rows))[:_MOST_ROWS]]
+def _some(rows: np.ndarray, count: int = _MOST_ROWS) -> np.ndarray:
+    return rows[np.random.default_rng(0).permutation(len(rows))[:count]]
 
 
 @dataclass
@@ -70,53 +84,129 @@ class MaskView:
 
 
 @dataclass
+class Projection:
+    """One space's standardised columns, or if it is wide their principal components.
+
+    Attributes
+    ----------
+    mean, scale : ndarray, shape (n_columns,)
+        A column that was constant has scale 0.
+    axes : ndarray, shape (n_scores, n_columns) | None
+        Orthogonal, and of one length, at which the scores' mean variance is 1.
+    """
+
+    mean: np.ndarray
+    scale: np.ndarray
+    axes: np.ndarray | None = None
+
+    @classmethod
+    def fit(cls, space: Space, counted: np.ndarray, most: int) -> "Projection":
+        """Describe the frames marked in (n_epochs, n_frames) by ``most`` scores."""
+        projection = cls(*map(np.nan_to_num, space.summarise(counted)))
+        if len(projection.mean) > most:
+            rows = _some(np.unique(space.index[counted]), 4 * _MOST_ROWS)
+            sample = np.nan_to_num(projection._project(space.bank[rows]))
+            variances, axes = _principal_axes(sample, most)
+            projection.axes = axes / np.sqrt(variances.mean() + 1e-12)
+        return projection
+
+    @property
+    def width(self) -> int:
+        """The number of scores."""
+        return len(self.mean if self.axes is None else self.axes)
+
+    def __call__(self, space: Space) -> Space:
+        """Turn a space into its scores, in float32. Each stored frame is read once."""
+        rows, index = np.unique(space.index, return_inverse=True)
+        parts = np.array_split(rows, 1 + len(rows) * len(self.mean) // _CHUNK)
+        bank = np.concatenate([self._project(space.bank[part]) for part in parts])
+        layout = replace(space.layout, shape=[self.width], columns=None)
+        return Space(layout, bank, index.reshape(space.index.shape))
+
+    def invert(self, scores: np.ndarray) -> np.ndarray:
+        """Bring (..., n_scores) back to the columns, in their own units."""
+        if self.axes is not None:
+            scores = scores @ (self.axes / np.square(self.axes[0]).sum())
+        return scores * self.scale + self.mean
+
+    def slopes(self, rise: np.ndarray) -> np.ndarray:
+        """Give the change in the scores for a change in the columns."""
+        rise = rise / np.where(self.scale, self.scale, np.inf)
+        return rise if self.axes is None else self.axes @ rise
+
+    def _project(self, frames: np.ndarray) -> np.ndarray:
+        scale = np.where(self.scale, self.scale, np.inf)
+        scores = ((frames - self.mean) / scale).astype(np.float32)
+        if self.axes is None:
+            return scores
+        unknown = np.isnan(scores)
+        scores[unknown] = 0
+        return np.where(unknown.all(1, keepdims=True), np.nan, scores @ self.axes.T)
+
+
+def fit_projections(windows: Windows) -> dict[str, Projection]:
+    """Describe each feature space. Narrow ones keep their columns beside wide ones."""
+    spaces = windows.feature_spaces
+    widths = share_out([s.layout.shape[0] for s in spaces.values()], MOST_SCORES)
+    return {
+        name: Projection.fit(space, windows.valid_frames(space), most)
+        for (name, space), most in zip(spaces.items(), widths, strict=True)
+    }
+
+
+@dataclass
 class FeatureView:
-    """The scale of the features, and their principal components within a window.
+    """The scores of all feature spaces, and their principal components in a window.
 
     Attributes
     ----------
     clock : Clock
-    mean, scale, mean_change, change_scale : ndarray, shape (n_features,)
-        Of the features, and of the absolute change from frame to frame once they are
-        standardised. A feature that was constant has scale 0.
-    redundancy : ndarray, shape (n_features,)
+    projections : dict of Projection
+    redundancy : ndarray, shape (n_scores,)
         The ticks that are worth one independent one.
-    overlap : float
-        The features that are worth one independent one.
-    axes : ndarray, shape (n_coordinates, n_parts * n_features)
+    axes : ndarray, shape (n_coordinates, n_parts * n_scores)
+    slow : bool
+        Whether some score changes so little within a window that models of single
+        trials can tell it.
+    per_epoch : bool
+        Whether all spaces are descriptions of whole epochs, which those models alone
+        then weigh.
     """
 
     clock: Clock
-    mean: np.ndarray
-    scale: np.ndarray
-    mean_change: np.ndarray
-    change_scale: np.ndarray
+    projections: dict[str, Projection]
     redundancy: np.ndarray
-    overlap: float
     axes: np.ndarray
+    slow: bool
+    per_epoch: bool = False
 
     @classmethod
-    def fit(cls, windows: Windows) -> "FeatureView":
-        """Describe the features of the valid windows."""
-        assert windows.features is not None and windows.fps is not None
-        clock = Clock(windows.fps, windows.shape[-1] / windows.window, windows.window)
-        valid = windows.valid_at(windows.features.shape[1], windows.fps)
-        y = np.ma.masked_invalid(np.where(valid[..., None], windows.features, np.nan))
-        mean, scale = (f((0, 1), float).filled(0) for f in (y.mean, y.std))
-        scale[y.max((0, 1)) == y.min((0, 1))] = 0
-        change = abs(np.ma.diff((y - mean) / np.where(scale, scale, np.inf), axis=1))
-        statistics = change.mean((0, 1)).filled(0), change.std((0, 1)).filled(1)
-        view = cls(
-            clock, mean, scale, statistics[0], statistics[1].clip(1e-3), *[0 * mean] * 3
-        )
-        ticks = np.nan_to_num(view.ticks(windows))
-        view.redundancy = redundancy(ticks.mT, ticks.mT, round(30 * clock.rate))
-        flat = ticks.reshape(-1, len(mean))
-        flat = flat / (np.linalg.norm(flat, axis=0) + 1e-12)
-        view.overlap = max(1.0, float(np.square(flat.T @ flat).sum() / len(mean)))
-        parts = np.nan_to_num(view.parts(windows))[:, : windows.shape[1]]
-        view.axes = _principal_axes(_some(parts[windows.valid]))[1]
-        return view
+    def fit(cls, windows: Windows) -> "Shown":
+        """Describe the features of the valid windows, and give their scores."""
+        clock = Clock(float(windows.fps or 0), windows.sample_rate, windows.window)
+        view = cls(clock, fit_projections(windows), np.empty(0), np.empty(0), False)
+        shown = Shown(view, windows)
+        view.per_epoch = all(space.layout.per_epoch for space in shown.scores)
+        keys = np.column_stack([space.index[:, 0] for space in shown.scores])
+        distinct = np.unique(keys, axis=0, return_index=True)[1]
+        ticks = np.nan_to_num(shown.ticks[distinct]).mT
+        view.redundancy = redundancy(ticks, ticks, round(30 * clock.rate))
+        parts = _some(shown.parts[:, : windows.shape[1]][windows.valid])
+        parts = np.nan_to_num(parts).reshape(len(parts), clock.n_parts, -1)
+        view.axes = _principal_axes(parts.reshape(len(parts), -1))[1]
+        variances = np.square(ticks).sum((0, 2)) / (ticks != 0).sum((0, 2)).clip(1)
+        view.slow = bool((parts.mean(1).var(0) > _SLOW * variances).any())
+        return shown
+
+    @property
+    def width(self) -> int:
+        """The number of scores."""
+        return sum(own.width for own in self.projections.values())
+
+    @property
+    def mean(self) -> np.ndarray:
+        """The mean of each column of each space, side by side."""
+        return np.concatenate([own.mean for own in self.projections.values()])
 
     def count_windows(self, windows: Windows, n_frames: int) -> int:
         """Count the windows that the frames reach into, with an incomplete last one."""
@@ -124,43 +214,76 @@ class FeatureView:
         reach = (clock.count_ticks(n_frames) / clock.rate - clock.lead) / clock.window
         return max(windows.shape[1], math.ceil(reach - 1e-6))
 
-    def ticks(self, windows: Windows) -> np.ndarray:
-        """Give the standardised features, (n_epochs, n_ticks, n_features), or NaN."""
-        y = self._standardised(windows)
-        count = self.clock.count_ticks(y.shape[1])
-        return rebin(y, self.clock.fps, self.clock.rate, count)
-
-    def parts(self, windows: Windows) -> np.ndarray:
-        """Average them to (n_epochs, n_windows, n_parts * n_features), or NaN."""
-        y, clock = self._standardised(windows), self.clock
-        count = self.count_windows(windows, y.shape[1])
-        rate = clock.n_parts / clock.window
-        parts = rebin(y, clock.fps, rate, count * clock.n_parts, clock.lead)
-        return parts.reshape(len(y), count, -1)
-
-    def coordinates(self, windows: Windows) -> np.ndarray:
-        """Give (n_epochs, n_windows, n_coordinates)."""
-        return np.nan_to_num(self.parts(windows)) @ self.axes.T
-
-    def stimulus(self, windows: Windows) -> np.ndarray:
-        """Give the levels and the absolute changes in each bin; zero where unknown."""
-        y, clock = self._standardised(windows), self.clock
-        change = abs(np.diff(y, axis=1, prepend=np.nan))
-        both = np.concatenate([y, (change - self.mean_change) / self.change_scale], -1)
-        count = clock.count_ticks(y.shape[1]) * clock.stride
-        return np.nan_to_num(rebin(both, clock.fps, clock.bin_rate, count))
-
     def to_ticks(self, coordinates: np.ndarray, n_ticks: int) -> np.ndarray:
-        """Undo :meth:`coordinates`, to standardised ticks."""
-        parts = (coordinates @ self.axes).reshape(len(coordinates), -1, len(self.mean))
+        """Undo :attr:`Shown.coordinates`, to ticks."""
+        parts = (coordinates @ self.axes).reshape(len(coordinates), -1, self.width)
         rate = self.clock.n_parts / self.clock.window
         return rebin(parts, rate, self.clock.rate, n_ticks, -self.clock.lead)
 
-    def to_frames(self, ticks: np.ndarray, n_frames: int) -> np.ndarray:
-        """Undo :meth:`ticks`, to (n_epochs, n_frames, n_features)."""
-        frames = rebin(ticks, self.clock.rate, self.clock.fps, n_frames)
-        return frames * self.scale + self.mean
+    def to_frames(
+        self, ticks: np.ndarray, sizes: dict[str, tuple[float, int]]
+    ) -> dict[str, np.ndarray]:
+        """Undo :attr:`Shown.ticks`, to each space's rate and number of frames."""
+        frames, first = {}, 0
+        for name, projection in self.projections.items():
+            own, first = (
+                ticks[..., first:][..., : projection.width],
+                first + projection.width,
+            )
+            own = rebin(own, self.clock.rate, *sizes[name])
+            frames[name] = projection.invert(np.nan_to_num(own))
+        return frames
 
-    def _standardised(self, windows: Windows) -> np.ndarray:
-        scale = np.where(self.scale, self.scale, np.inf)
-        return ((windows.features - self.mean) / scale).astype(np.float32)
+
+class Shown:
+    """Some epochs' features as a view's scores. Each form is computed once.
+
+    Attributes
+    ----------
+    scores : list of Space
+    """
+
+    def __init__(
+        self, view: FeatureView, windows: Windows, scores: list[Space] | None = None
+    ) -> None:
+        self.view, self.windows = view, windows
+        self.scores = scores or [
+            project(windows.spaces[name]) for name, project in view.projections.items()
+        ]
+
+    def take(self, rows: np.ndarray) -> "Shown":
+        """Select epochs."""
+        if np.array_equal(rows, np.arange(len(self.windows))):
+            return self
+        return Shown(self.view, self.windows[rows], [own[rows] for own in self.scores])
+
+    @cached_property
+    def ticks(self) -> np.ndarray:
+        """The scores on the clock, (n_epochs, n_ticks, n_scores); NaN if unknown."""
+        clock = self.view.clock
+        return self._at(clock.rate, clock.count_ticks(self.windows.n_frames), 0)
+
+    @cached_property
+    def valid_ticks(self) -> np.ndarray:
+        """The same, and NaN where the signals are invalid."""
+        valid = self.windows.valid_at(self.ticks.shape[1], self.view.clock.rate)
+        return np.where(valid[..., None], self.ticks, np.nan)
+
+    @cached_property
+    def parts(self) -> np.ndarray:
+        """Their means, (n_epochs, n_windows, n_parts * n_scores); NaN if unknown."""
+        clock = self.view.clock
+        count = self.view.count_windows(self.windows, self.windows.n_frames)
+        parts = self._at(
+            clock.n_parts / clock.window, count * clock.n_parts, clock.lead
+        )
+        return parts.reshape(len(parts), count, -1)
+
+    @cached_property
+    def coordinates(self) -> np.ndarray:
+        """Their principal components, (n_epochs, n_windows, n_coordinates)."""
+        return np.nan_to_num(self.parts) @ self.view.axes.T
+
+    def _at(self, rate: float, count: int, start: float) -> np.ndarray:
+        parts = (rebin(s.values, s.layout.fps, rate, count, start) for s in self.scores)
+        return np.concatenate(list(parts), -1)

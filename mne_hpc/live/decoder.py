@@ -11,8 +11,7 @@ from sklearn.pipeline import Pipeline
 
 from ..data.epocher import WindowEpocher
 from ..data.stateless import StatelessTransformer
-from ..decoding.calibration import LEAST_WINDOWS
-from ..decoding.coder import HybridPredictiveCoder
+from ..decoding.base import LEAST_WINDOWS, Decoder
 from ..models.devices import without_threads
 from .excerpt import Excerpt, check_shown
 from .intake import Intake, Window
@@ -31,9 +30,9 @@ class LiveDecoder:
 
     Parameters
     ----------
-    model : HybridPredictiveCoder | Pipeline
-        Fitted. Give the whole pipeline if its :class:`~mne_hpc.WindowEpocher` filters,
-        resamples or rejects. The model is never changed.
+    model : HybridPredictiveCoder | RidgeDecoder | Pipeline
+        Fitted. The samples are filtered, resampled and rejected as its training data
+        were. The model is never changed.
     info : mne.Info
         The arriving channels and their rate. Channels are matched by name.
     subject : int | str | None
@@ -91,7 +90,7 @@ class LiveDecoder:
         self._warm_up()
 
     @property
-    def model(self) -> HybridPredictiveCoder:
+    def model(self) -> Any:
         """The model as far as it has adapted, which can be saved like any other."""
         return (self._learner or self._stepper).model
 
@@ -105,7 +104,7 @@ class LiveDecoder:
         """The most seconds of signal from the start of a frame to its prediction.
 
         A mask comes when its window ends. A frame of features comes at the end of the
-        window that holds the half second after it.
+        window that holds the lags after it.
         """
         spec = self.model.spec_
         frames = 0 if spec.mask_shape else 3 / self.rate
@@ -122,7 +121,8 @@ class LiveDecoder:
         y : ndarray, shape (n, height, width) or (n, n_features) | None
             The next masks or frames on screen, any number of them, counted on from the
             first sample; NaN where unknown. None skips no frame, so after a stretch
-            without a stimulus, give NaN for it. They serve as cues, for the score, and
+            without a stimulus, give NaN for it. Feature spaces stand side by side, at
+            the rate of the fastest. They serve as cues, for the score, and
             to learn from, if they come no later than their samples.
 
         Returns
@@ -217,7 +217,7 @@ class LiveDecoder:
             scored = np.isfinite(update.error)  # in valid, hidden windows
         mean, axes = model.mean_mask_, (1, 2, 3)
         if mean is None:
-            mean, axes = model._factor().features.mean, (1,)  # type: ignore[union-attr, assignment]
+            mean, axes = model.linear_.features.mean, (1,)  # type: ignore[assignment]
         shown = update.shown[scored]
         squares = np.square([update.predicted[scored] - shown, mean - shown])
         if np.isfinite(squares).any():
@@ -250,13 +250,14 @@ class LiveDecoder:
             Stepper(self.model).run(excerpt, 0, 1, None)
 
 
-def _take_apart(model: Any) -> tuple[WindowEpocher, list[Any], HybridPredictiveCoder]:
+def _take_apart(model: Any) -> tuple[WindowEpocher, list[Any], Any]:
     *steps, model = (
         [s for _, s in model.steps] if isinstance(model, Pipeline) else [model]
     )
-    if not isinstance(model, HybridPredictiveCoder):
+    if not isinstance(model, Decoder):
         raise TypeError(
-            f"LiveDecoder runs a HybridPredictiveCoder, not {type(model).__name__}."
+            "LiveDecoder runs a HybridPredictiveCoder or a RidgeDecoder, not "
+            f"{type(model).__name__}."
         )
     model.check_is_fitted()
     steps = [step for step in steps if step not in (None, "passthrough")]
@@ -264,4 +265,9 @@ def _take_apart(model: Any) -> tuple[WindowEpocher, list[Any], HybridPredictiveC
         if not isinstance(step, StatelessTransformer):
             raise TypeError(f"LiveDecoder cannot run the step {type(step).__name__}.")
     epocher = next((s for s in steps if isinstance(s, WindowEpocher)), WindowEpocher())
-    return epocher, [step for step in steps if step is not epocher], model
+    others = [step for step in steps if step is not epocher]
+    # What the pipeline leaves open is as it was in training.
+    trained = vars(model.spec_.preprocessing)
+    given = epocher.get_params().items()
+    settings: dict[str, Any] = {n: trained.get(n) if v is None else v for n, v in given}
+    return WindowEpocher(**settings), others, model

@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 
 from ..data.cutting import blank_windows
-from ..data.features import check_features
 from ..data.masks import check_masks
+from ..data.spaces import Space
+from ..data.spec import InputSpec
+from ..data.targets import check_features
+from ..data.time import rebin
 from ..data.windows import Windows
-from ..decoding.spec import InputSpec
 from .intake import Window
 
 
@@ -37,7 +39,9 @@ class Excerpt:
         self.shape = tuple(spec.mask_shape or [spec.n_features])
         metadata = pd.DataFrame({} if subject is None else {"subject": subject}, [0])
         self.template = replace(
-            blank_windows(metadata, 1, spec.window), info=spec.make_info()
+            blank_windows(metadata, 1, spec.window),
+            info=spec.make_info(),
+            preprocessing=spec.preprocessing,
         )
         self.restart()
 
@@ -84,6 +88,7 @@ class Excerpt:
             self.template,
             data=np.array([[window.data for window in chosen]]),
             tail=np.empty((1, len(latest.good), 0), np.float32),
+            durations=np.array([len(chosen) * self.spec.window]),
             valid=valid,
             marked=~valid,
             good=np.all([w.good for w in chosen if w.valid] or [latest.good], 0)[None],
@@ -104,7 +109,27 @@ def check_shown(y: Any, spec: InputSpec) -> np.ndarray:
     return np.where(unknown, np.nan, check_masks(np.where(unknown, 0, y)[None])[0])
 
 
-def with_masks(windows: Windows, masks: np.ndarray) -> Windows:
-    """Give one epoch a mask for each window. Unknown ones become empty."""
-    bank = np.nan_to_num(masks).astype(np.float32)
-    return replace(windows, mask_bank=bank, mask_index=np.arange(len(bank))[None])
+def with_shown(windows: Windows, spec: InputSpec, shown: np.ndarray) -> Windows:
+    """Give epochs their masks, of which unknown ones become empty, or their features.
+
+    Features come side by side, and stay at the rate of the fastest space.
+    """
+    if spec.mask_shape:
+        masks = np.nan_to_num(shown).astype(np.float32)
+        space = Space.of(spec.layouts[spec.mask_name], masks)
+        return windows.with_spaces({spec.mask_name: space})
+    ends = np.cumsum([layout.shape[0] for layout in spec.layouts.values()])
+    parts = zip(spec.layouts.items(), np.split(shown, ends[:-1], -1), strict=True)
+    return windows.with_spaces(
+        {n: Space.of(replace(own, fps=spec.fps or 0), part) for (n, own), part in parts}
+    )
+
+
+def at_own_rates(windows: Windows, spec: InputSpec) -> Windows:
+    """Bring the spaces of :func:`with_shown` to the rates that the model has."""
+    spaces = dict(windows.spaces)
+    for name, space in windows.feature_spaces.items():
+        fps, layout = space.layout.fps, spec.layouts[name]
+        count = max(1, int(space.index.shape[1] * layout.fps / fps + 1e-6))
+        spaces[name] = Space.of(layout, rebin(space.values, fps, layout.fps, count))
+    return windows.with_spaces(spaces)

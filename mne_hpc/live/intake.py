@@ -12,7 +12,7 @@ from ..data.channels import choose_channels, with_sfreq
 from ..data.epocher import WindowEpocher
 from ..data.limits import count_samples
 from ..data.screening import Screen
-from ..decoding.spec import InputSpec
+from ..data.spec import InputSpec
 
 _HISTORY = 12  # windows over which a channel counts as dead
 

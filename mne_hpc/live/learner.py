@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from ..data.stretches import frames_from
+from ..data.spaces import Space
+from ..data.time import frames_from
 from ..data.windows import Windows
-from ..decoding.calibration import LEAST_WINDOWS, calibrated
-from .excerpt import Excerpt, with_masks
+from ..decoding.base import LEAST_WINDOWS
+from .excerpt import Excerpt, at_own_rates, with_shown
 
 _PIECE_SECONDS = 10.0
 
@@ -23,7 +24,7 @@ class Learner:
 
     Parameters
     ----------
-    model : HybridPredictiveCoder
+    model : HybridPredictiveCoder | RidgeDecoder
         Each round starts from it anew, so what leaves the memory is forgotten.
     memory : float
         Seconds to keep.
@@ -32,7 +33,7 @@ class Learner:
 
     Attributes
     ----------
-    model : HybridPredictiveCoder
+    model : HybridPredictiveCoder | RidgeDecoder
         The latest round's.
     first : int
         The epoch's first window that is in no piece yet.
@@ -113,7 +114,7 @@ class Learner:
         )
         known = np.ma.masked_invalid(shown).reshape(-1, *np.shape(shown)[2:])
         if np.ma.ptp(known, axis=0).any():
-            self.model = calibrated(self.base, windows)
+            self.model = self.base._calibrated(at_own_rates(windows, self.base.spec_))
             if self.path is not None:
                 self.model.save(self.path, overwrite=True)
 
@@ -125,7 +126,7 @@ def _cut_piece(excerpt: Excerpt, start: int, stop: int) -> Windows:
     shown = excerpt.truth(first, excerpt.frame_at(stop) + 2)
     if spec.mask_shape:
         known = np.isfinite(shown[: stop - start]).all((1, 2))
-        windows = with_masks(windows, shown[: stop - start])
+        windows = with_shown(windows, spec, shown[None, : stop - start])
     else:
         per_window = spec.window * excerpt.rate
         count = int((stop - start) * per_window + 1e-6)
@@ -138,21 +139,21 @@ def _cut_piece(excerpt: Excerpt, start: int, stop: int) -> Windows:
             .clip(max=count - 1)
         )
         known = np.isfinite(features[0, middles]).any(-1)
-        windows = replace(windows, features=features, fps=excerpt.rate)
+        windows = with_shown(windows, spec, features)
     valid = windows.valid & known
     return replace(windows, valid=valid, data=windows.data * valid[..., None, None])
 
 
 def _stack(pieces: list[Windows]) -> Windows:
     windows = pieces[0][np.zeros(len(pieces), int)]
-    names = ["data", "valid", "marked", "good", "features", "mask_bank"]
     stacked: dict[str, Any] = {
         name: np.concatenate([getattr(piece, name) for piece in pieces])
-        for name in names
-        if getattr(windows, name) is not None
+        for name in ("data", "valid", "marked", "good")
     }
-    if windows.mask_index is not None:
-        stacked["mask_index"] = np.arange(windows.valid.size).reshape(
-            windows.valid.shape
+    spaces = {
+        name: Space.of(
+            space.layout, np.concatenate([p.spaces[name].values for p in pieces])
         )
-    return replace(windows, **stacked)
+        for name, space in windows.spaces.items()
+    }
+    return replace(windows, **stacked, spaces=spaces)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.features import name_features
 from ..data.marks import is_break
 from ..data.spellings import Spellings
 from .decoder import LiveDecoder
@@ -74,7 +73,7 @@ def follow(
     """
     spec = decoder.model.spec_
     showings = prepare(stimuli or {}, spec, decoder.steps)
-    channels = name_features(spec.feature_names, spec.n_features)
+    channels = spec.feature_names
     if spec.mask_shape:
         channels = [
             f"pixel {row} {column}" for row, column in np.ndindex(*spec.mask_shape)

@@ -10,9 +10,11 @@ import pandas as pd
 
 from ..data.cutting import blank_windows
 from ..data.sources import local_file
-from ..decoding.spec import InputSpec
+from ..data.spaces import VIDEO
+from ..data.spec import InputSpec
 from ..stimuli.frames import video_duration
 from ..stimuli.segmenter import BaseSegmenter
+from ..stimuli.steps import make_step
 from ..stimuli.vgg_segmenter import VGGSegmenter
 from ..stimuli.video_features import VideoFeatures
 from .excerpt import check_shown
@@ -27,6 +29,8 @@ class Showing(NamedTuple):
 
 def default_steps(spec: InputSpec) -> list[Any]:
     """Make the steps that gave a model its target, as far as it remembers them."""
+    if spec.steps:
+        return list(map(make_step, spec.steps))
     steps: list[Any] = []
     if spec.mask_shape:
         known = ("output", "threshold", "resolution")
@@ -35,8 +39,8 @@ def default_steps(spec: InputSpec) -> list[Any]:
         }
         settings["mask_shape"] = tuple(spec.mask_shape)
         steps.append(VGGSegmenter(**settings))
-    if spec.feature_names and spec.fps:
-        steps.append(VideoFeatures(spec.feature_names, spec.fps))
+    if video := spec.layouts.get(VIDEO):
+        steps.append(VideoFeatures(video.columns or [], video.fps))
     return steps
 
 
@@ -60,12 +64,14 @@ def prepare(
         windows = replace(
             blank_windows(metadata, max(1, int(count)), spec.window),
             info=spec.make_info(),
+            preprocessing=spec.preprocessing,
         )
         for step in steps or default_steps(spec):
             if isinstance(step, BaseSegmenter) or not spec.mask_shape:
                 windows = step.transform(windows)
-        spec.check_target(windows)
-        if (values := windows.masks if spec.mask_shape else windows.features) is None:
+        windows = spec.match_spaces(windows)
+        values = windows.masks if spec.mask_shape else windows.features
+        if values is None or not (spec.mask_shape or spec.has_features(windows)):
             raise ValueError(
                 "The model's features did not come from VideoFeatures, so give those "
                 f"of {file.name} as an array."

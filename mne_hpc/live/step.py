@@ -8,11 +8,10 @@ import numpy as np
 from scipy.special import expit
 
 from ..data.windows import Windows
-from ..decoding.readouts import Belief, join_linear, network_beliefs
+from ..decoding.readouts import Belief
 from ..decoding.sequences import Sequences
-from ..linear.lagged import DECODING
 from ..linear.scaling import Day, Past
-from .excerpt import Excerpt, with_masks
+from .excerpt import Excerpt, with_shown
 
 
 class Update(NamedTuple):
@@ -68,10 +67,12 @@ class Stepper:
         self.days: dict[int, Day] = {}
         self.before = self.after = 0.0
         if not model.spec_.mask_shape:
-            clock, margins = model.linear_.clock, model.network.frame_encoder.margins
-            self.before = max(-DECODING[0], margins[0] / clock.rate) + 2 / clock.rate
-            lag = round(DECODING[1] * clock.bin_rate) // clock.stride
-            self.after = max(lag, margins[1]) / clock.rate
+            clock, lagged = model.linear_.clock, model.linear_.subjects
+            reaches = [subject.lagged.reach for subject in lagged if subject.lagged]
+            reaches.append(np.divide(model._margins or (0, 0), clock.rate))
+            before, after = np.max(reaches, 0)
+            self.before = before + 2 / clock.rate
+            self.after = math.ceil(after * clock.rate - 1e-6) / clock.rate
 
     def count_complete(self, excerpt: Excerpt) -> int:
         """Count the masks or frames that no later sample can change."""
@@ -103,19 +104,18 @@ class Stepper:
         looks_ahead = tail is None and count % net.n_steps > 0
         windows = excerpt.cut(first, count + looks_ahead)
         if tail is not None:
-            windows = replace(windows, tail=tail[None])
+            durations = windows.durations + tail.shape[1] / net.spec_.sfreq
+            windows = replace(windows, tail=tail[None], durations=durations)
         offset = (
             excerpt.frame_at(first) // self._stride(excerpt) * self._stride(excerpt)
         )
         end = stop if tail is not None else excerpt.frame_at(count + looks_ahead)
         data = self._lay_out(excerpt, windows, first, range(offset, end))
-        of_masks = bool(net.spec_.mask_shape)  # features are decoded without a cue
-        now, ahead = network_beliefs(net, data, False, True, correct_cued=of_masks)
-        errors = now.errors[0]
-        predicted = forecast = self._finish(data, ahead, True, end - offset)
+        now, ahead = net._both_beliefs(data)
+        errors = ahead.errors[0]
+        predicted = forecast = self._finish(data, ahead, end - offset)
         if net.readout != "forecast":
-            data = replace(data, use_cue=data.use_cue and of_masks)
-            predicted = self._finish(data, now, False, end - offset)
+            predicted = self._finish(data, now, end - offset)
 
         times, new = (
             np.arange(start, stop) / excerpt.rate,
@@ -148,13 +148,13 @@ class Stepper:
         if net.spec_.mask_shape:
             n_frames = net.spec_.count_frames(windows)
             if np.isfinite(shown[0]).all():
-                windows = with_masks(windows, shown)
+                windows = with_shown(windows, net.spec_, shown[None])
         else:
             lead = first * windows.window - frames.start / excerpt.rate
             clock = replace(factor.clock, lead=max(0.0, round(lead, 9)))
             factor = replace(factor, features=replace(factor.features, clock=clock))
             if np.isfinite(shown).any():
-                windows = replace(windows, features=shown[None], fps=excerpt.rate)
+                windows = with_shown(windows, net.spec_, shown[None])
         if factor is not None:
             subjects = net.spec_.subject_rows(windows)
             day = self._day(
@@ -175,11 +175,10 @@ class Stepper:
         ]
         return Day(*(np.concatenate(part, 1) for part in zip(*days, strict=True)))
 
-    def _finish(
-        self, data: Sequences, own: Belief, ahead: bool, count: int
-    ) -> np.ndarray:
-        belief = join_linear(self.model, data, own, ahead)
+    def _finish(self, data: Sequences, belief: Belief, count: int) -> np.ndarray:
         if self.model.spec_.mask_shape:
             return expit(belief.logits[0])
         assert data.factor is not None and data.factor.features is not None
-        return data.factor.features.to_frames(belief.ticks, count)[0]
+        view = data.factor.features
+        sizes = dict.fromkeys(view.projections, (view.clock.fps, count))
+        return np.concatenate(list(view.to_frames(belief.ticks, sizes).values()), -1)[0]

@@ -13,7 +13,6 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
-from ..data.features import name_features
 from ..files import atomic_path, check_overwrite
 from ..stimuli.frames import read_frames
 from ..viz.figures import literal
@@ -188,9 +187,7 @@ class LiveView:
             )
         else:
             axes["forecast"].set_title("Forecast (truth in grey)")
-            axes["decoded"].set_ylabel(
-                literal(name_features(self.spec.feature_names, 1)[0])
-            )
+            axes["decoded"].set_ylabel(literal(self.spec.feature_names[0]))
         return artists
 
     def _draw_screen(self, moment: Moment) -> None:

@@ -8,7 +8,9 @@ from functools import cache
 
 import psutil
 import torch
-from threadpoolctl import ThreadpoolController, threadpool_limits
+from threadpoolctl import threadpool_limits
+
+from ..threads import blas
 
 # The generator and the thread count are global, so threads of one process take turns.
 _LOCK = threading.RLock()
@@ -68,15 +70,10 @@ def without_threads() -> Iterator[None]:
     before = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        with _blas().limit(limits=1):
+        with blas().limit(limits=1):
             yield
     finally:
         torch.set_num_threads(before)
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")  # which takes milliseconds
 
 
 def send(tensor: torch.Tensor, device: str | torch.device) -> torch.Tensor:

@@ -4,15 +4,13 @@ import torch
 from torch import Tensor, nn
 
 _CLIP = 12.0  # in robust standard deviations
-_SHRINKAGE = 1e-3
-_FLAT = 1e-5  # variation below this share of the offset is rounding error
 
 
 class SignalScaler(nn.Module):
     """Bring signals in any unit to a common scale, and tame artefacts.
 
-    The statistics are buffers, so they travel with the weights. They have one row for
-    each subject; row 0 serves subjects that were not in the training data.
+    The statistics are buffers, which the estimator fills. They have one row for each
+    subject; row 0 serves subjects that were not in the training data.
 
     Parameters
     ----------
@@ -33,35 +31,6 @@ class SignalScaler(nn.Module):
         self.register_buffer(
             "whitener", torch.eye(n_chans).repeat(n_subjects + 1, 1, 1)
         )
-
-    def fit(self, windows: Tensor, good: Tensor, subject: int) -> None:
-        """Learn one row of statistics. A flat channel gets scale 0 and stays unread.
-
-        Parameters
-        ----------
-        windows : Tensor, shape (n_windows, n_chans, n_times)
-            Training signals, in their own units.
-        good : Tensor of bool, shape (n_windows, n_chans)
-            Which channels count.
-        subject : int
-            The row to set.
-        """
-        spread, offset = windows.std(-1), windows.mean(-1)
-        alive = good & (spread > _FLAT * offset.abs())
-        for buffer, values in ((self.center, offset), (self.scale, spread)):
-            median = values.where(alive, torch.nan).nanmedian(0).values
-            buffer[subject] = median.nan_to_num()
-
-        rows = torch.full([len(windows)], subject, device=windows.device)
-        x = self(windows[:, None], good, rows)[0][:, 0]
-        x = x - x.mean(-1, keepdim=True)
-        # No window weighs more than a typical one, so blinks do not set the axes.
-        power = x.square().mean((1, 2), keepdim=True)
-        x = x / power.clamp(min=1).sqrt()
-        covariance = (x @ x.mT).cpu().double().sum(0) / (len(x) * x.shape[-1])
-        values, vectors = torch.linalg.eigh(covariance)
-        whitener = vectors * (values + _SHRINKAGE).rsqrt() @ vectors.T
-        self.whitener[subject] = whitener.float()  # Apple's GPUs have no float64
 
     def forward(
         self,
@@ -116,7 +85,7 @@ class SignalScaler(nn.Module):
             return whitener
         bad, keep = ~good, torch.diag_embed(good.to(whitener.dtype))
         coupling = whitener @ whitener * bad[:, :, None]
-        fill = torch.linalg.solve_ex(coupling * bad[:, None] + keep, -coupling @ keep)[
-            0
-        ]
+        # The whitener leaves out what a reference or a flat channel removed.
+        system = coupling * bad[:, None] + keep + torch.diag_embed(1e-6 * bad)
+        fill = torch.linalg.solve_ex(system, -coupling @ keep)[0]
         return whitener @ (keep + fill)

@@ -14,6 +14,7 @@ from scipy import ndimage
 from torch.nn import functional as F
 
 from ..data.limits import check_mask_shape, check_memory
+from ..data.spaces import MASKS, Layout, Space
 from ..data.stateless import StatelessTransformer
 from ..data.windows import Windows
 from ..hashing import digest, digest_callable
@@ -61,13 +62,13 @@ class BaseSegmenter(StatelessTransformer):
                 bank[len(rows) :][: len(times)] = masks
                 rows |= {(path, t): row for row, t in enumerate(times, len(rows))}
         rows[None] = len(bank) - 1
-        return replace(
-            X,
-            mask_bank=bank,
-            mask_index=np.array([[rows[frame] for frame in row] for row in epochs]),
-            mask_settings=settings | self._makers(fingerprint),
-            segmenter=self,
+        layout = Layout(
+            list(shape[1:]), 1 / X.window, settings=settings | self._makers(fingerprint)
         )
+        index = np.array([[rows[frame] for frame in row] for row in epochs])
+        spaces = X.feature_spaces | {MASKS: Space(layout, bank, index)}
+        steps = [step for step in X.steps if step is not X.segmenter]
+        return replace(X, spaces=spaces, steps=(*steps, self))
 
     def segment(self, images: Iterable[np.ndarray]) -> list[np.ndarray]:
         """Find the people in pictures.

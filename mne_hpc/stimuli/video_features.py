@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ..data.spaces import VIDEO, Layout, Space
 from ..data.stateless import StatelessTransformer
 from ..data.windows import Windows
 from .epoch_features import measure_epochs
@@ -86,9 +87,8 @@ class VideoFeatures(StatelessTransformer):
         Returns
         -------
         Windows
-            With ``fps``, ``feature_names`` and ``features`` of shape (n_epochs,
-            n_frames, n_features), which are NaN where not known. Masks stay as they
-            are.
+            With the space ``"video"``, whose columns are NaN where not known. Other
+            spaces stay as they are.
         """
         check_windows(X, self)
         offsets, fps = self._offsets(X), float(self.fps)
@@ -110,7 +110,11 @@ class VideoFeatures(StatelessTransformer):
         ]
         _check_distinct(columns)
         features = np.array([np.hstack(list(epoch.values())) for epoch in epochs])
-        return replace(X, features=features, fps=fps, feature_names=columns)
+        name = VIDEO
+        while name in X.spaces:  # from an earlier step, perhaps at another rate
+            name = f"{VIDEO} {int(name.removeprefix(VIDEO) or 1) + 1}"
+        space = Space.of(Layout([len(columns)], fps, columns), features)
+        return replace(X, spaces=X.spaces | {name: space}, steps=(*X.steps, self))
 
     def _offsets(self, X: Windows) -> np.ndarray:
         """Check the rates, and give the seconds from an epoch's first frame to each."""

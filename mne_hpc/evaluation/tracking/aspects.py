@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, signal
 
+from ...data.time import rebin
 from ...data.windows import Windows
-from ...linear.clock import rebin
 from ...linear.regression import inverse_root
 
 BANDS = {"delta": 0, "theta": 4, "alpha": 8, "beta": 14, "gamma": 30}  # from, in Hz
@@ -34,8 +34,8 @@ class Aspect(NamedTuple):
     taps: np.ndarray
 
 
-def continuous(windows: Windows) -> tuple[np.ndarray, np.ndarray]:
-    """Give (n_epochs, n_samples, n_chans) about their means, and the units."""
+def continuous(windows: Windows) -> np.ndarray:
+    """Give (n_epochs, n_samples, n_chans) about their means, at a usual size of 1."""
     data = np.where(windows.valid[..., None, None], windows.data, np.nan)
     x = np.concatenate([*data.swapaxes(0, 1), windows.tail], -1).mT
     known = np.isfinite(x[..., :1])
@@ -43,7 +43,7 @@ def continuous(windows: Windows) -> tuple[np.ndarray, np.ndarray]:
     x -= np.nansum(x, (0, 1), float) / (known & good).sum((0, 1)).clip(1) * good
     spreads = np.ma.masked_equal(windows.data.std(-1)[windows.valid], 0)
     units = np.ma.median(spreads, 0).filled(np.inf)
-    return x / units, units
+    return x / units
 
 
 def waveform(x: np.ndarray, windows: Windows, rate: float) -> Aspect:
@@ -95,7 +95,7 @@ def spatial_whitener(samples: np.ndarray) -> np.ndarray:
 
 def _bin(x: np.ndarray, windows: Windows, rate: float) -> np.ndarray:
     count = max(1, int(windows.duration * rate + 1e-6))
-    return rebin(x, windows.shape[-1] / windows.window, rate, count)
+    return rebin(x, windows.sample_rate, rate, count).astype(np.float32)
 
 
 def _whiten(x: np.ndarray, rate: float) -> Aspect:

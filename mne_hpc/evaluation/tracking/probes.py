@@ -64,7 +64,7 @@ def waveform_probes(
     for index, name in enumerate(names):
         yield ("channel", name, "level"), scaled.part(_ALL, _ALL, [index])
     even = _weigh(products, smoothing(lags)).mix(whitener)
-    step = lags[1] - lags[0]
+    step = np.diff(lags).max(initial=1e-3)
     for index in range(0, len(lags), max(1, round(_LATENCY_STEP / step))):
         yield ("latency", f"{lags[index]:.3f}", kind), even.part(_ALL, [index])
     cosines = fft.dct(np.eye(len(lags)), norm="ortho", axis=0)

@@ -1,10 +1,10 @@
 """Test all subjects and channel types, with one set of flips."""
 
+import math
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import mne
 import numpy as np
 import pandas as pd
 
@@ -19,11 +19,11 @@ from .flips import draw_signs, p_value
 from .pictures import are_pictures, at_onsets, with_onsets
 from .probes import level_probes, power_probes, waveform_probes
 from .products import cross_products
-from .response import mean_responses, solve_response
 from .series import Series, describe_target, principal, with_changes
 from .tally import Tally
 
 _TOP_RATE = 64.0  # bins a second
+_MOST_LAGS = 96
 _LEAST_SHARE, _USUAL_SHARE = 0.05, 0.5  # of the data, with known confounds
 
 
@@ -39,8 +39,6 @@ class Tracking:
         Each subject's own p-value in each test.
     evidence : DataFrame
         ``z`` and corrected ``p_value``, by ``test``, ``family`` and ``name``.
-    responses : dict of mne.Evoked
-        The mean response to each series of the target, with the confounds held still.
     blocks : str
         What was flipped.
     """
@@ -48,7 +46,6 @@ class Tracking:
     flips: pd.DataFrame
     subjects: pd.DataFrame
     evidence: pd.DataFrame
-    responses: dict[str, mne.Evoked]
     blocks: str
 
     def p_value(self, test: str) -> float:
@@ -66,6 +63,7 @@ def track(
     n_flips: int,
     seed: int,
     detailed: bool = True,
+    span: tuple[float, float] = (-0.1, 0.6),
 ) -> Tracking:
     """Test whether the signals follow the target.
 
@@ -79,7 +77,9 @@ def track(
     n_flips : int
     seed : int
     detailed : bool
-        Whether to find the responses, and the evidence by latency, channel and band.
+        Whether to find the evidence by latency, channel and band.
+    span : tuple of float
+        The first and the last lag in seconds.
 
     Returns
     -------
@@ -88,7 +88,8 @@ def track(
     target, blocks = principal(describe_target(windows)), Blocks.of(windows, groups)
     signs = draw_signs(len(blocks.apart), n_flips, seed)
     fps = min(target.fps, _TOP_RATE)
-    rate = Clock(fps, windows.shape[-1] / windows.window, windows.window).rate
+    rate = Clock(fps, windows.sample_rate, windows.window).rate
+    rate /= math.ceil(rate * (span[1] - span[0]) / _MOST_LAGS)
     pictures = are_pictures(windows, groups)
     shown = at_onsets(target, windows) if pictures else with_changes(target)
     # For the waveform and for the power, which goes with a response's square.
@@ -102,34 +103,33 @@ def track(
         ]
     tallies = {test: Tally(blocks.apart, signs) for test in given}
     n_bins = dict.fromkeys(given, 0)
-    subjects, kernels, lags = {}, [], np.empty(0)
+    subjects = {}
     everyone = windows.identities.by_subject().items()
     for subject, rows in progress(everyone, "Testing", unit=" subjects", delay=2):
         own = {test: Tally(blocks.apart, signs) for test in given}
         y, laid = shown.take(rows), blocks.take(rows)
-        for kind, picks, part in _by_type(windows[rows]):
-            (x, units), names = continuous(part), part.info.ch_names
+        for kind, part in _by_type(windows[rows]):
+            x, names = continuous(part), part.info.ch_names
             wave, (power, bands) = waveform(x, part, rate), band_power(x, part)
             for test, held in given.items():
                 fast, slow = (series and series.take(rows) for series in held)
-                sums = cross_products(wave, y, fast, laid, part.window)
+                sums = cross_products(wave, y, fast, laid, part.window, span)
                 n_bins[test] += sums.n_bins
                 probes = [*waveform_probes(sums, kind, names, detailed)]
                 if bands:
-                    more = cross_products(power, y, slow, laid, part.window)
+                    more = cross_products(power, y, slow, laid, part.window, span)
                     probes += power_probes(more, kind, names, bands, detailed)
                 # The eyes rest where they look. In the brain's signals, or between the
                 # stretches of one film, what lasts would be drift.
                 if not (blocks.stretches or pictures or is_brain(part.info).any()):
-                    more = cross_products(levels(x, part), y, fast, laid, part.window)
+                    more = cross_products(
+                        levels(x, part), y, fast, laid, part.window, span
+                    )
                     probes += level_probes(more, kind, names, detailed)
                 for key, probe in probes:
                     tallies[test].add(key, probe)
                     if key[0] == "type":
                         own[test].add(key, probe)
-            if detailed:
-                kernels.append((picks, solve_response(sums, units)))
-                lags = sums.lags
         scores = {test: tally.finish()[1] for test, tally in own.items()}
         subjects[subject] = {
             test: p_value(z[0], z) if own[test].sums else np.nan
@@ -144,7 +144,6 @@ def track(
         pd.DataFrame({test: scores for test, (_, scores) in found.items()}),
         pd.DataFrame(subjects).T.rename_axis("subject"),
         pd.concat(tables).set_index(["test", "family", "name"]),
-        mean_responses(kernels, lags, target, windows.info),
         blocks.description,
     )
 
@@ -153,7 +152,7 @@ def _check_share(share: float) -> None:
     """Keep a test on little data from being read as "the confounds explain it"."""
     text = (
         f"Only {share:.0%} of the data can be tested beyond the confounds, which must "
-        "all be known in each frame and in the 0.6 s before it. Fill their gaps, use "
+        "all be known in each frame and in the lags before it. Fill their gaps, use "
         "longer epochs, or pass confounds=[]."
     )
     if share < _LEAST_SHARE:
@@ -162,11 +161,11 @@ def _check_share(share: float) -> None:
         warnings.warn(text, stacklevel=4)
 
 
-def _by_type(windows: Windows) -> Iterator[tuple[str, list[int], Windows]]:
-    """Yield each channel type that has signals, with its positions and its windows."""
+def _by_type(windows: Windows) -> Iterator[tuple[str, Windows]]:
+    """Yield each channel type that has signals, with its windows."""
     types = np.array(windows.info.get_channel_types())
     for kind in dict.fromkeys(types.tolist()):
         picks = np.flatnonzero(types == kind).tolist()
         part = windows if len(picks) == len(types) else windows.pick(picks)
         if part.data[part.valid].any():
-            yield kind, picks, part
+            yield kind, part

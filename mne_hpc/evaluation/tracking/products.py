@@ -8,8 +8,7 @@ import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage, signal
 
-from ...data.windows import windows_at
-from ...linear.lagged import RESPONSE
+from ...data.time import windows_at
 from .aspects import Aspect
 from .blocks import Blocks
 from .series import Series
@@ -46,25 +45,31 @@ class Products(NamedTuple):
 
 
 def cross_products(
-    x: Aspect, target: Series, confounds: Series | None, blocks: Blocks, window: float
+    x: Aspect,
+    target: Series,
+    confounds: Series | None,
+    blocks: Blocks,
+    window: float,
+    span: tuple[float, float],
 ) -> Products:
     """Sum the products, without the confounds and the mean course of a trial."""
     count, rate = x.values.shape[1], x.rate
-    lags = np.arange(round(RESPONSE[0] * rate), round(RESPONSE[1] * rate) + 1)
+    lags = np.arange(round(span[0] * rate), round(span[1] * rate) + 1)
     shown = target.at(rate, count)
     given = shown[..., :0] if confounds is None else confounds.at(rate, count)
     valid = np.isfinite(x.values[..., 0]) & np.isfinite(shown).any(-1)
     if confounds is not None:  # a response to unknown ones could not be removed
-        before = blocks.continued[:, None].repeat(lags[-1], 1)
+        before = blocks.continued[:, None].repeat(max(0, lags[-1]), 1)
         unknown = np.hstack([before, np.isnan(given).any(-1)])
-        valid &= ~sliding_window_view(unknown, lags[-1] + 1, axis=1).any(-1)
+        valid &= ~sliding_window_view(unknown, before.shape[1] + 1, axis=1).any(-1)
     series = np.nan_to_num(np.concatenate([shown, given], -1), nan=0.0)
     series = signal.lfilter(x.taps, 1, series, axis=1)
     series, _ = _without_trial_mean(series, np.ones_like(valid), blocks, rate)
     signals, leverage = _without_trial_mean(
         np.nan_to_num(x.values), valid, blocks, rate
     )
-    padded = np.pad(series, [(0, 0), (lags[-1], -lags[0]), (0, 0)])
+    reach = abs(lags).max()
+    padded = np.pad(series, [(0, 0), (reach, reach), (0, 0)])[:, reach - lags[-1] :]
     lagged = sliding_window_view(padded, len(lags), axis=1)[..., ::-1]
     steps = windows_at(count, rate, window).clip(max=blocks.labels.shape[1] - 1)
     labels = np.where(valid, blocks.labels[:, steps], -1)

@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...data.features import name_features
+from ...data.time import rebin
 from ...data.windows import Windows
-from ...linear.clock import rebin
 from ...linear.regression import leading_axes
 from ...linear.views import MaskView
 
@@ -52,10 +51,9 @@ def describe_target(windows: Windows) -> Series:
     """Give the masks as a few numbers, or else the features."""
     if windows.mask_bank is not None:
         return describe_masks(windows)
-    assert windows.features is not None and windows.fps is not None
-    count = windows.features.shape[2]
-    names = name_features(windows.feature_names, count)
-    return Series(windows.features, windows.fps, names)
+    features, fps, names = windows.features, windows.fps, windows.feature_names
+    assert features is not None and fps and names
+    return Series(features, fps, names)
 
 
 def standardise(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ...data.marks import is_bad, is_break
+from ...remarks import about, log, warn
 from ..markers import (
     Folder,
     Markers,
@@ -20,7 +21,6 @@ from ..markers import (
     match_markers,
     names_media,
 )
-from ..remarks import about, log, warn
 from ..showings import SLACK
 from .tables import numbers, require_column
 

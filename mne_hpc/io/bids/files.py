@@ -9,8 +9,8 @@ import mne
 from mne_bids import BIDSPath, find_matching_paths, read_raw_bids
 
 from ...data.identity import label_key
+from ...remarks import warn
 from ..markers import as_list
-from ..remarks import warn
 
 _DATATYPES = ["eeg", "meg", "ieeg", "nirs"]
 _SIDE_FILES = (".json", ".tsv", ".eeg", ".vmrk", ".fdt", ".lock")

@@ -8,10 +8,10 @@ import mne
 import pandas as pd
 from mne_bids import BIDSPath
 
+from ...remarks import about, warn
 from ..drift import MAX_DRIFT_PPM, Clock
 from ..markers import Markers, Stimuli
 from ..pieces import Piece, check_settings, cut_pieces, gather
-from ..remarks import about, warn
 from ..viewing import Viewing, choose_kind, follow_viewing
 from .columns import mark_events
 from .files import find_events, find_recordings, name_of, read_recording

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ..remarks import log
+from ...remarks import log
 
 _NOTHING = ("n/a", "nan", "NaN")
 _OPTIONAL = {"trialtype": "trial_type", "stimfile": "stim_file"}

@@ -5,8 +5,8 @@ import numpy as np
 import pandas as pd
 
 from ...data.marks import is_bad, is_break
+from ...remarks import log, warn
 from ..markers import read_notes
-from ..remarks import log, warn
 from ..showings import SLACK
 from .tables import numbers
 

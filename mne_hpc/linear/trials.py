@@ -1,4 +1,4 @@
-"""Experts that each decode a window's coordinates from one aspect of its signals."""
+"""Models of single trials: each decodes a window's coordinates from its signals."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -9,20 +9,20 @@ from scipy import fft
 from scipy.ndimage import gaussian_filter1d
 
 from .regression import inverse_root, leading_axes, solve_ridge
+from .spotlight import Pointer
 
 _BANDS = (4, 8, 14, 30, 46)  # Hz
 _MOST_INPUTS = 512  # of a ridge regression
-_WAVEFORM_PENALTIES = (1e-4, 0.1, 3)
 _SPECTRUM_PENALTIES = (1e-2, 3)
 _N_AXES = 64  # the channels' principal axes in which rhythms are sought
 _N_RHYTHMS = 6  # sources in a band
 _N_GUIDES = 8  # coordinates that guide that search
 
-N_EXPERTS = 1 + len(_WAVEFORM_PENALTIES) + len(_SPECTRUM_PENALTIES) + len(_BANDS) - 1
+_THRESHOLD = 3.0  # standard errors by which a model of power must help
 
 
 class Aspects(NamedTuple):
-    """What the experts read of some windows; each starts with (n_windows, n_chans).
+    """What the models read of some windows; each starts with (n_windows, n_chans).
 
     Attributes
     ----------
@@ -94,7 +94,7 @@ class Ridge:
 
 
 @dataclass
-class Evoked:
+class MatchedFilter:
     """Match a window with each coordinate's evoked response.
 
     The noise is taken to be a product of a spatial and a temporal covariance, and a
@@ -114,7 +114,7 @@ class Evoked:
     templates: np.ndarray
 
     @classmethod
-    def fit(cls, cosines: np.ndarray, u: np.ndarray) -> "Evoked":
+    def fit(cls, cosines: np.ndarray, u: np.ndarray) -> "MatchedFilter":
         """Estimate the noise and the responses."""
         x = cosines - cosines.mean(0)
         sizes = np.sqrt(np.square(x).mean((0, 1))) + 1e-9
@@ -201,48 +201,44 @@ def _log_covariance(sources: np.ndarray) -> np.ndarray:
 
 
 @dataclass
-class Experts:
-    """All the experts, fitted on the same windows.
+class Trials:
+    """The models of single trials, fitted on the same windows.
 
     Attributes
     ----------
-    evoked : Evoked
-    axes : ndarray, shape (n_axes, n_chans)
-        The whitened principal axes on which ``waveform`` reads the lowest cosines.
-    waveform, spectrum : Ridge
+    matched : MatchedFilter
+    spectrum : Ridge
     rhythms : list of Rhythm
+    pointer : Pointer | None
+        Of a model of masks.
     """
 
-    evoked: Evoked
-    axes: np.ndarray
-    waveform: Ridge
+    matched: MatchedFilter
     spectrum: Ridge
     rhythms: list[Rhythm]
+    pointer: Pointer | None
 
     @classmethod
-    def fit(cls, x: Aspects, u: np.ndarray) -> "Experts":
+    def fit(cls, x: Aspects, u: np.ndarray, pointer: Pointer | None) -> "Trials":
         """Fit to coordinates, (n_windows, n_coordinates)."""
-        evoked = Evoked.fit(x.cosines, u)
-        spatial = evoked.spatial
-        axes = leading_axes(-spatial, 32) @ spatial
         return cls(
-            evoked,
-            axes,
-            Ridge.fit(_slow(x, evoked, axes), u, _WAVEFORM_PENALTIES),
+            MatchedFilter.fit(x.cosines, u),
             Ridge.fit(x.log_power, u, _SPECTRUM_PENALTIES),
             [Rhythm.fit(band, u) for band in x.bands],
+            pointer,
         )
 
+    @property
+    def thresholds(self) -> np.ndarray:
+        """What each output must reach to be selected. Only power has a threshold."""
+        count = len(self.spectrum.weights) + len(self.rhythms)
+        return np.append(0, np.full(count, _THRESHOLD))
+
     def predict(self, x: Aspects) -> np.ndarray:
-        """Decode to (n_windows, n_coordinates, n_experts), the evoked expert first."""
+        """Decode to (n_windows, n_coordinates, n_outputs)."""
         outputs = [
-            self.evoked.predict(x.cosines),
-            self.waveform.predict(_slow(x, self.evoked, self.axes)),
+            self.matched.predict(x.cosines),
             self.spectrum.predict(x.log_power),
             *map(Rhythm.predict, self.rhythms, x.bands),
         ]
         return np.concatenate(outputs).transpose(1, 2, 0)
-
-
-def _slow(x: Aspects, evoked: Evoked, axes: np.ndarray) -> np.ndarray:
-    return axes @ x.cosines @ evoked.temporal[:, : _MOST_INPUTS // len(axes)]

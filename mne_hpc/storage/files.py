@@ -13,7 +13,7 @@ from torch import Tensor
 from ..files import atomic_path
 from ..hashing import digest
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 def write_file(
@@ -36,8 +36,13 @@ def write_file(
         temporary.write_bytes(save(tensors, header))
 
 
-def read_file(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """Read a file's description and tensors, checking that they are whole."""
+def read_file(
+    path: Path, kind: str, *others: str
+) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """Read a file's description and tensors, checking that they are whole.
+
+    It must be of this kind, or of one of the others.
+    """
     if not path.is_file():
         raise FileNotFoundError(f"There is no {kind} file at {path}.")
     try:
@@ -56,7 +61,7 @@ def read_file(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]
     if header.get("sha256") != _checksum(text, tensors):
         raise ValueError(f"{path} is damaged: its contents do not match its checksum.")
     description = json.loads(text)
-    if description["kind"] != kind:
+    if description["kind"] not in (kind, *others):
         found, wanted = (
             f"an {name}" if name == "evaluation" else f"a {name}"
             for name in (description["kind"], kind)

@@ -1,4 +1,4 @@
-"""An evaluation's parts as JSON and tensors. Nothing in them names code to run."""
+"""The one serialiser, to JSON and tensors. Nothing in them names code to run."""
 
 import json
 from dataclasses import dataclass, field
@@ -11,8 +11,14 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..data.identity import Identities, Stimulus, as_rows
-from ..data.windows import Windows
+from ..data.identity import as_rows
+from .migrations import FORMER_KINDS
+from .schema import KINDS, RECORDS, put_together, take_apart
+
+
+@dataclass
+class _Text:
+    table: pd.DataFrame
 
 
 @dataclass
@@ -23,7 +29,18 @@ class Pack:
 
     def put(self, value: Any) -> Any:
         """Make plain data of a value. Each part is a pair of its kind and contents."""
+        parts: list[Any]
         match value:
+            case _ if type(value) in KINDS:
+                stored = take_apart(value)
+                if "metadata" in stored:  # a user's own table, which may hold anything
+                    stored["metadata"] = _Text(stored["metadata"])
+                kind, parts = KINDS[type(value)], [stored]
+            case _Text():
+                text = value.table.to_json(orient="split", default_handler=str)
+                kind, parts = "metadata", [text]
+            case Path():
+                kind, parts = "path", [str(value)]
             case np.ndarray() if value.dtype.kind not in "OU":
                 return self.put(torch.from_numpy(value.copy())) | {"kind": "array"}
             case np.ndarray():
@@ -40,17 +57,6 @@ class Pack:
                 kind, parts = "table", [[*index.names], [*value.columns], *arrays]
             case mne.Info():
                 kind, parts = "info", _describe_info(value)
-            case mne.Evoked():
-                kind = "evoked"
-                parts = [value.data, value.info, value.tmin, value.comment, value.nave]
-            case Windows():
-                text = value.metadata.to_json(orient="split", default_handler=str)
-                own = vars(value) | {"metadata": text, "segmenter": None}
-                kind, parts = "windows", [own]
-            case Identities():
-                kind, parts = "identities", [vars(value)]
-            case Stimulus():
-                kind, parts = "stimulus", list(value)
             case dict():
                 kind, parts = "dict", [list(value), list(value.values())]
             case list() | tuple():
@@ -66,7 +72,10 @@ class Pack:
         if plain["kind"] in ("tensor", "array"):
             tensor = self.tensors[plain["parts"]]
             return tensor if plain["kind"] == "tensor" else tensor.numpy()
-        return _MAKERS[plain["kind"]](*map(self.get, plain["parts"]))
+        parts = map(self.get, plain["parts"])
+        if plain["kind"] in RECORDS:
+            return put_together(plain["kind"], *parts)
+        return _MAKERS[plain["kind"]](*parts)
 
 
 def _describe_info(info: mne.Info) -> list[Any]:
@@ -98,23 +107,13 @@ def _make_table(
     return table.set_axis(labels, axis=1)
 
 
-def _make_windows(parts: dict[str, Any]) -> Windows:
-    return Windows(
-        **parts | {"metadata": pd.DataFrame(**json.loads(parts["metadata"]))}
-    )
-
-
 _MAKERS: dict[str, Any] = {
     "objects": lambda codes, items: as_rows(items)[codes],
     "table": _make_table,
     "info": _make_info,
-    "evoked": lambda *parts: mne.EvokedArray(*parts, verbose="error"),
-    "windows": _make_windows,
-    "identities": lambda parts: Identities(**parts),
-    "stimulus": lambda name, key, file, still: Stimulus(
-        name, key, file and Path(file), still
-    ),
+    "metadata": lambda text: pd.DataFrame(**json.loads(text)),
+    "path": Path,
     "dict": lambda keys, values: dict(zip(keys, values, strict=True)),
     "list": lambda *items: list(items),
     "tuple": lambda *items: items,
-}
+} | FORMER_KINDS

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..data.contents import digest_epochs
-from ..data.identity import Identities
-from ..data.splits import find_groups, overlap
-from ..data.windows import Windows
+from .contents import digest_epochs
+from .identity import Identities
+from .splits import find_groups, overlap
+from .windows import Windows
 
 
 class SeenStimulusWarning(UserWarning):

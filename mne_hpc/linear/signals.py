@@ -1,0 +1,102 @@
+"""Scaled signals, in each form that a model reads."""
+
+from functools import cached_property
+
+import numpy as np
+
+from ..data.time import Axis, rebin
+from ..data.windows import Windows
+from .clock import Clock
+from .scaling import Day, Scaling
+from .spotlight import glances
+from .trials import Aspects
+
+
+class Signals:
+    """Some epochs' signals. Each form is computed when it is first asked for.
+
+    Parameters
+    ----------
+    windows : Windows
+    scalings : list of Scaling
+        Each epoch's.
+    day : Day
+        The gains and the shifts of the windows.
+    clock : Clock | None
+        The grid on which features are decoded.
+    n_ticks : int
+        Its length.
+    """
+
+    def __init__(
+        self,
+        windows: Windows,
+        scalings: list[Scaling],
+        day: Day,
+        clock: Clock | None,
+        n_ticks: int,
+    ) -> None:
+        self.windows, self.scalings, self.day = windows, scalings, day
+        self.clock, self.n_ticks = clock, n_ticks
+
+    @cached_property
+    def trials(self) -> np.ndarray:
+        """The valid windows, (n_valid, n_chans, n_times)."""
+        rows = enumerate(self.windows.valid)
+        return np.concatenate([self._scale(row)[0][valid] for row, valid in rows])
+
+    @cached_property
+    def aspects(self) -> Aspects:
+        """What the models of single trials read of them."""
+        return Aspects.of(self.trials, self.windows.info["sfreq"])
+
+    @cached_property
+    def levels(self) -> np.ndarray:
+        """Their means over short parts, (n_valid, N_GLANCES, n_chans)."""
+        return glances(self.trials)
+
+    @cached_property
+    def bins(self) -> np.ndarray:
+        """The signals on the clock, (n_epochs, n_bins, n_chans); zero if invalid."""
+        clock, bins = self.clock, []
+        assert clock is not None
+        count = self.n_ticks * clock.stride
+        for row, valid in enumerate(self.windows.valid):
+            scaled, tail = self._scale(row)
+            scaled[~valid] = np.nan
+            joined = np.hstack([*scaled, tail]).T[None]
+            bins.append(rebin(joined, clock.sfreq, clock.bin_rate, count, -clock.lead))
+        return np.nan_to_num(np.concatenate(bins), copy=False)
+
+    def lay(self, axis: Axis, rate: float, plain: bool = False) -> np.ndarray:
+        """Give (axis.size, n_chans) at a rate in Hz; zero if invalid.
+
+        ``plain`` signals keep their gain and offsets, and are not clipped. Then no
+        sample depends on a later one.
+        """
+        rows = range(len(self.windows))
+        return axis.join(
+            self.windows.series(k, rate, *self._scale(k, plain)) for k in rows
+        )
+
+    def valid(self, axis: Axis, rate: float) -> np.ndarray:
+        """Mark the valid samples on the same axis."""
+        return axis.join(self.windows.valid_at(self.windows.count_at(rate).max(), rate))
+
+    def to_ticks(self, series: np.ndarray, axis: Axis, rate: float) -> np.ndarray:
+        """Bring a series on that axis to the clock, (n_epochs, n_ticks, n_series)."""
+        clock = self.clock
+        assert clock is not None
+        epochs = axis.split(series, self.windows.count_at(rate).max())
+        ticks = rebin(epochs, rate, clock.rate, self.n_ticks, -clock.lead)
+        return np.nan_to_num(ticks, copy=False)
+
+    def _scale(self, row: int, plain: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """Give one epoch's windows and its tail."""
+        windows, scaling = self.windows, self.scalings[row]
+        day = None if plain else Day(*(part[row] for part in self.day))
+        last = day and Day(*(part[-1:] for part in day))
+        return (
+            scaling.apply(windows.data[row], windows.good[row], day),
+            scaling.apply(windows.tail[row, None], windows.good[row], last)[0],
+        )
