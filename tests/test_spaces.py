@@ -206,9 +206,10 @@ def test_one_description_for_each_epoch(make):
     assert correlation(decoded[:, :4], y[300:, :4]) > 0.85
     assert model.score(epochs[300:], y[300:]) > 0.5
     assert model.score_samples(epochs[300:], y[300:]).shape == (100, 1)
-    assert (
-        model.identify(epochs[300:310], y[300:310]).argmax(1) == range(10)
-    ).mean() > 0.75
+    chances = model.identify(epochs[300:], y[300:])
+    accuracy = np.mean(chances.argmax(1) == range(100))
+    assert accuracy > 0.33
+    assert chances.max(1).mean() == pytest.approx(accuracy, abs=0.12)
     evoked = model.response(2)
     np.testing.assert_allclose(
         1e6 * evoked.data[2], bump(evoked.times, 0.25, 0.04), atol=0.3

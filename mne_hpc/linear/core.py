@@ -8,9 +8,7 @@ import numpy as np
 
 from ..data.time import Axis, rebin
 from .errors import ErrorUnits, SignalErrors
-from .filters import (
-    Filter,
-)
+from .filters import Filter
 from .signals import Signals
 from .stimulus import Lags, Stimulus
 from .views import Shown

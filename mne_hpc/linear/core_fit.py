@@ -84,6 +84,7 @@ class CoreFit:
         self.stimulus = Stimulus(shown.scores, units, windows, lags.rate, folds)
         steps = windows.steps_at(windows.count_at(lags.rate).max(), lags.rate)
         self.folds, self.n_lags = folds.astype(np.int8)[:, steps], len(lags.behind)
+        self.hold = lags.rate / shown.view.clock.rate
         widths = [space.bank.shape[1] for space in shown.scores]
         sizes = [*widths, *(len(own.means) for own in units)]
         self.spaces = np.tile(np.arange(len(widths)), 2).repeat(sizes)
@@ -178,8 +179,8 @@ class CoreFit:
         # Errors are like changes, so a level takes their past too.
         longer = range(-lags.last, max(0, 1 - lags.first) + self.n_lags // 3)
         person.candidates = [
-            Candidates(found, scores, longer, folds, _REACHES),
-            Candidates(signals, scores, lags.ahead, folds, _REACHES),
+            Candidates(found, scores, longer, folds, _REACHES, hold=self.hold),
+            Candidates(signals, scores, lags.ahead, folds, _REACHES, hold=self.hold),
             Candidates(expected, signals, range(1 + self.n_lags // 6), folds),
         ]
 

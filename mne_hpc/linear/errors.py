@@ -154,7 +154,7 @@ class ErrorUnits:
     def __call__(self, y: np.ndarray) -> np.ndarray:
         """Map scores, (..., n_frames, n_scores), to standardised units, or NaN."""
         soft = self._compress(y[..., : len(self.signs)]) - self.centres
-        errors = np.full_like(soft, np.nan)
+        errors = soft * np.sqrt(1 - self.slopes**2)  # a first frame's, of usual size
         errors[..., 1:, :] = soft[..., 1:, :] - self.slopes * soft[..., :-1, :]
         units = np.concatenate([soft, errors.clip(0), (-errors).clip(0)], -1)
         return ((units - self.means) / self.scales).astype(np.float32)

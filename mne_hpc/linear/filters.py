@@ -83,6 +83,9 @@ class Candidates:
         The shares of the lags to try, counted from lag 0.
     penalties : sequence of float
         In units of the inputs' mean sum of squares.
+    hold : float
+        The samples in a frame of ``y``. The weights suit the outputs' means over
+        frames: their products with ``y`` are the same, and only their power differs.
 
     Attributes
     ----------
@@ -98,15 +101,17 @@ class Candidates:
         folds: np.ndarray,
         reaches: Sequence[float] = (1,),
         penalties: Sequence[float] = PENALTIES,
+        hold: float = 1,
     ) -> None:
         self.lags, self.axes, marks = lags, None, by_fold(folds)
         if x.shape[1] > _MOST_INPUTS:
             self.axes = leading_axes(x.T @ x, _MOST_INPUTS)
             x = x @ self.axes.T
-        gram, crosses = (
-            gram_matrix(x, lags, folds >= 0),
-            cross_products(x, y, lags, marks),
-        )
+        crosses = cross_products(x, y, lags, marks)
+        if hold > 1:
+            box = (hold - np.arange(np.ceil(hold))).clip(max=1) / hold
+            x = ndimage.convolve1d(x, box, axis=0, mode="constant")
+        gram = gram_matrix(x, lags, folds >= 0)
         shares = marks.sum(1)[:, None] / max(marks.sum(), 1)
         self.solutions, sums = [], []
         for reach in reaches:

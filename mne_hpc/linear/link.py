@@ -129,9 +129,8 @@ class _Fold:
         self.sums, self.fold, self.others = sums, fold, others
         kept = (np.arange(N_FOLDS) != fold).astype(np.float32)
         counts = kept @ sums.counts
-        self.gram = np.tensordot(kept, sums.grams, 1) / counts[sums.voters].sum().clip(
-            1
-        )
+        total = counts[sums.voters].sum().clip(1)
+        self.gram = np.tensordot(kept, sums.grams, 1) / total
         # Scaled so, each subject's sums have the same noise.
         self.roots = np.sqrt(counts.clip(1)).astype(np.float32)[:, None, None]
         self.crosses = np.tensordot(kept, sums.crosses, 1) / self.roots
@@ -152,14 +151,17 @@ class _Fold:
             votes = np.vstack([votes, (root @ self.others.courses).T])
         sizes, axes = _leading(votes, _N_SHARED)
         trust = _above_noise(sizes, _N_SHARED)
-        axes = axes[: len(trust)]
+        axes, strengths = axes[: len(trust)], trust * sizes[: len(trust)]
         courses = linalg.solve_triangular(root, axes.T, check_finite=False)
         left, own, right = np.linalg.svd(white @ axes.T * trust, full_matrices=False)
         shares = _above_noise(own, _N_SOURCES)
         rank = shares.shape[-1]
         mixes = right[:, :rank].mT * (shares * own[:, :rank])[:, None] / self.roots
-        links = list(map(Link, courses @ mixes, left[..., :rank]))
-        return links, courses * (trust * sizes[: len(trust)])
+        # A source is expected to follow the strong courses, against noise of size one.
+        power = own[:, None, :rank] ** 2 * strengths[:, None]
+        power /= strengths.sum() + 1e-20
+        links = map(Link, courses @ (mixes * power / (power + 1)), left[..., :rank])
+        return list(links), courses * strengths
 
     def test(self, penalties: np.ndarray) -> tuple[float, float]:
         """Give the held-out errors' products with their prediction, and its squares."""
