@@ -136,6 +136,12 @@ def _check_rate(
             f"would be a rate of {fps:.5g} frames a second. Cut it or pad it with NaN "
             "to the signals' length, or resample it to a whole rate."
         )
+    near = [rate for rate in _COMMON_RATES if 0 < abs(fps / rate - 1) < 0.02]
+    if near and usualness < 2 and count >= _MANY_FRAMES:
+        warn(
+            f"{label} is read at a rate of {fps:.5g} frames a second ({count} in "
+            f"{seconds:g} s). If its rate is {near[0]}, it has the wrong length."
+        )
     for other in [r for u, r in rates if u == 2 and not math.isclose(r, fps)][:1]:
         warn(
             f"{label} is read at a rate of {fps:g} frames a second, but would also fit "

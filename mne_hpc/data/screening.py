@@ -89,4 +89,6 @@ class Screen:
 
 def _runs(flags: np.ndarray, length: int) -> np.ndarray:
     """Keep the flags, (n_rows, n_times), that come ``length`` or more in a row."""
-    return ndimage.grey_opening(flags, (1, length), mode="constant")
+    kept, rows = np.zeros_like(flags), np.count_nonzero(flags, 1) >= length
+    kept[rows] = ndimage.grey_opening(flags[rows], (1, length), mode="constant")
+    return kept

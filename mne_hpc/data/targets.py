@@ -117,8 +117,9 @@ def check_features(features: Any, label: str = "y", first: int = 0) -> np.ndarra
         raise ValueError(
             f"{label} must be numbers: features of shape (n_epochs, n_frames, "
             "n_features) or (n_epochs, n_features), or masks of shape (n_epochs, "
-            "n_windows, height, width). For a Raw, leave out the first axis. Got "
-            f"{features.dtype} of shape {features.shape}."
+            "n_windows, height, width). For a Raw, leave out the first axis, and "
+            f"give one feature as y[:, None]. Got {features.dtype} of shape "
+            f"{features.shape}."
         )
     if features.shape[2] > MAX_COLUMNS:
         raise ValueError(

@@ -25,6 +25,7 @@ _URL = (
 _N_LISTENERS, _N_TRIALS = 18, 10
 _SFREQ, _N_TIMES, _N_CHANS = 64, 3200, 64
 _ENVELOPE = "envelope.npy"
+_BROKEN = {11: ["T8"]}  # 50 times as large as the other channels
 _FILTERED = "the speech recordings come filtered, perhaps with zero phase"
 
 
@@ -77,7 +78,8 @@ def load_epochs(
     -------
     epochs : mne.EpochsArray
         64 channels at 64 Hz, in volts. The metadata have ``stimulus``,
-        ``stimulus_onset`` and ``subject``.
+        ``stimulus_onset``, ``subject`` and ``bad_channels``, which marks listener 11's
+        broken T8. Listeners 13 to 18 have not been inspected.
     envelope : ndarray, shape (n_epochs, 3200, 1)
         At 64 Hz, in arbitrary units.
     """
@@ -88,6 +90,7 @@ def load_epochs(
             signals.append(1e-6 * archive["eeg"].astype(float))
     montage = mne.channels.make_standard_montage("biosemi64")
     metadata = pd.DataFrame({"subject": np.repeat(subjects, _N_TRIALS)})
+    metadata["bad_channels"] = [_BROKEN.get(own, []) for own in metadata["subject"]]
     epochs = mne.EpochsArray(
         np.concatenate(signals),
         mne.create_info(montage.ch_names, _SFREQ, "eeg").set_montage(montage),

@@ -60,9 +60,9 @@ class HybridPredictiveCoder(Decoder, TransformerMixin, SkorchNet):
     tmin, tmax : float
         The lags of the linear factor's response in seconds, from -30 to 30.
     objective : "balanced" | "paper"
-        ``"paper"`` has the published terms, with weights chosen on validation data. It
-        has no linear factor and no corrected readout, so ``predict`` gives the
-        forecast. See :ref:`objectives`.
+        ``"paper"`` has the published terms, with weights chosen on validation data. Its
+        network reads no linear factor and has no corrected readout, so ``predict``
+        gives the forecast. See :ref:`objectives`.
     encoder : type | callable | torch.nn.Module | None
         A Braindecode model to encode each window's signals with, in place of the
         built-in encoder: its class, a :func:`functools.partial` of it, or an instance,
