@@ -10,28 +10,12 @@ import mne
 import numpy as np
 import pandas as pd
 from real_peers import rcca
-from real_tasks import Split, all_codes, cvep_splits
+from real_tasks import Split, all_codes, cvep_splits, identified
 
 from mne_hpc import HybridPredictiveCoder
 from mne_hpc.live import LiveDecoder
 
 SECONDS = (20, 60, 120)
-
-
-def identified(
-    model: HybridPredictiveCoder, test: mne.BaseEpochs, codes: np.ndarray
-) -> float:
-    """Weigh each code against each second, which is cut out first."""
-    seconds = np.concatenate(np.split(test.get_data(), 10, -1))
-    metadata = pd.concat([test.metadata[["subject"]]] * 10, ignore_index=True)
-    windows = model.spec_.read(mne.EpochsArray(seconds, test.info, metadata=metadata))
-    evidence = [
-        model.score_samples(windows, code.reshape(10, 60, 1).repeat(len(test), 0)).sum(
-            1
-        )
-        for code in codes
-    ]
-    return np.mean(np.argmax(evidence, 0) == np.tile(test.metadata["stimulus"], 10))
 
 
 def person(split: Split, subject: int) -> dict[tuple[str, int], float]:

@@ -33,10 +33,11 @@ def measure(task: str, name: str, seed: int, folder: Path) -> list[dict[str, Any
         if name in peers:
             model = peers[name](split)
         elif name == "RidgeDecoder":
-            model = RidgeDecoder().fit(*split[:2])
+            model = RidgeDecoder(use_cue=False).fit(*split[:2])
         else:
             params = VARIANTS.get(name, {})
             model = HybridPredictiveCoder(random_state=seed, **params).fit(*split[:2])
+            model.set_params(use_cue=False)
         seconds = time.perf_counter() - start
         results = {name: {"seconds to fit": seconds} | figures(model, split)}
         # Only these have unseen stimuli; the others' chance level is 0.5.

@@ -115,20 +115,23 @@ def flicker(model: Any, split: Split) -> dict[str, float]:
             [np.corrcoef(a.ravel(), b.ravel())[0, 1] for a, b in pairs]
         )
     shown = test.metadata["stimulus"].to_numpy()
-    if hasattr(model, "identify"):
+    if hasattr(model, "score_samples"):
+        figures["identified"] = identified(model, test, all_codes(split))
+    elif hasattr(model, "identify"):
         figures["identified"] = np.mean(model.identify(test) == shown[:, None])
-    elif hasattr(model, "score_samples"):
-        codes, hits = all_codes(split), []
-        for second in range(10):
-            part = test.copy().crop(second, second + 1, include_tmax=False)
-            part.metadata = test.metadata[["subject"]]
-            evidence = [
-                model.score_samples(part, np.tile(code, (len(part), 1, 1))).sum(1)
-                for code in codes[:, 60 * second : 60 * (second + 1)]
-            ]
-            hits.append(np.argmax(evidence, 0) == shown)
-        figures["identified"] = np.mean(hits)
     return figures
+
+
+def identified(model: Any, test: mne.BaseEpochs, codes: np.ndarray) -> float:
+    """Weigh each code against each second, which is cut out first."""
+    chosen, metadata = [], test.metadata[["subject"]]
+    seconds = zip(
+        np.split(test.get_data(), 10, -1), np.split(codes, 10, 1), strict=True
+    )
+    for signals, candidates in seconds:
+        part = mne.EpochsArray(signals, test.info, metadata=metadata)
+        chosen.append(model.identify(part, candidates).argmax(1))
+    return np.mean(chosen == test.metadata["stimulus"].to_numpy())
 
 
 def all_codes(split: Split) -> np.ndarray:

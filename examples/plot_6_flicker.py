@@ -30,18 +30,15 @@ correlations = [
 print(f"Score {model.score(test, truth):.2f}, median r {np.median(correlations):.2f}")
 
 # %%
-# Which of the 20 codes was shown? ``score_samples`` weighs each candidate against the
+# Which of the 20 codes was shown? ``identify`` weighs each candidate against the
 # signals. Each excerpt is cut out first, so that nothing after its end is read.
 
 candidates = luminance[np.unique(code, return_index=True)[1]]
 seconds, accuracy = [1, 1.5, 2, 3, 5], []
 for length in seconds:
     excerpt = test.copy().crop(2, 2 + length, include_tmax=False)
-    evidence = [
-        model.score_samples(excerpt, np.tile(y, (len(test), 1, 1))).sum(1)
-        for y in candidates[:, 120 : 120 + round(60 * length)]
-    ]
-    accuracy.append(np.mean(np.argmax(evidence, 0) == code[unseen]))
+    chances = model.identify(excerpt, candidates[:, 120 : 120 + round(60 * length)])
+    accuracy.append(np.mean(chances.argmax(1) == code[unseen]))
 
 # %%
 # On the left are two seconds of the trial with the median correlation. The decoded
