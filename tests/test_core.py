@@ -288,3 +288,18 @@ def test_real_speech_is_identified_and_decoded():
     assert (model.identify(test, candidates).argmax(1) == 0).mean() > 0.8
     with pytest.raises(ValueError, match="passage was seen in training"):
         model.score(epochs.copy().crop(20, 40, False), y[:, 1280:2560])
+
+
+def test_a_decoder_of_held_frames_nears_the_regression_at_the_frame_rate():
+    rng = np.random.default_rng(0)
+    frames = rng.normal(size=20_000)
+    y = frames.repeat(2)[:, None].astype("f4")
+    x = np.diff(y, axis=0, prepend=0) + rng.normal(0, 3, y.shape)
+    lags, folds, found = range(-6, 7), np.arange(len(x)) // 8000, []
+    for hold in (1, 2):
+        decoder = Candidates(x.astype("f4"), y, lags, folds, (1,), [1e-4], hold)
+        decoded = decoder.take(np.zeros(1, int)).filters[-1](x.astype("f4"))
+        found.append(correlation(decoded.reshape(-1, 2).mean(1), frames))
+    lagged = np.hstack([np.roll(x, lag, 0) for lag in lags]).reshape(-1, 2, 13).mean(1)
+    best = correlation(lagged @ np.linalg.lstsq(lagged, frames)[0], frames)
+    assert best - found[1] < (best - found[0]) / 3

@@ -289,3 +289,13 @@ def test_a_saved_model_makes_its_own_features_and_takes_more(tmp_path, write_vid
     expected = pipe[-1].score_samples(windows, words)
     np.testing.assert_array_equal(model.score_samples(epochs, words), expected)
     assert model.response("luminance").comment == "luminance"
+
+
+def test_a_rate_just_beside_a_usual_one_gets_a_warning():
+    rng = np.random.default_rng(0)
+    raw = mne.io.RawArray(rng.normal(size=(2, 6000)), mne.create_info(2, 100, "eeg"))
+    for count, rate in (5940, 100), (590, 10):
+        with pytest.warns(
+            UserWarning, match=f"If its rate is {rate}, it has the wrong"
+        ):
+            RidgeDecoder().fit(raw, rng.normal(size=(count, 1)))
