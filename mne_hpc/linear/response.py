@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import mne
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, interpolate, linalg, ndimage, signal
 
 from ..data.causality import CausalFilter
@@ -249,8 +250,8 @@ def _whitening_taps(
 
 
 def _apply_taps(x: np.ndarray, taps: np.ndarray) -> np.ndarray:
-    origin = -(len(taps) // 2)
-    return ndimage.convolve1d(x, taps, axis=0, mode="constant", origin=origin)
+    padded = np.pad(x, [(len(taps) - 1, 0), (0, 0)])
+    return taps[::-1].copy() @ sliding_window_view(padded, len(taps), 0).mT
 
 
 def _trust(power: np.ndarray, known: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -277,27 +277,26 @@ def _weigh_decoders(
     truth, NaN where it does not count. A subject's weights are (n_scores, n_decoders).
     """
     thresholds = np.array([0, 0, _THRESHOLD])[: parts[0][0].shape[-1]]
-    known, common = [np.isfinite(truth) for _, truth in parts], []
+    # With time last, each series is contiguous.
+    series = [
+        (
+            np.ascontiguousarray(said.reshape(-1, *said.shape[2:]).transpose(1, 2, 0)),
+            np.ascontiguousarray(truth.reshape(-1, truth.shape[2]).T),
+        )
+        for said, truth in parts
+    ]
+    weights = np.zeros(parts[0][0].shape[2:], np.float32)
     for k, inflation in enumerate(redundancies):
-        said, truth = (
-            np.concatenate(
-                [
-                    p[side][:, :, k][own[..., k]]
-                    for p, own in zip(parts, known, strict=True)
-                ]
-            )
-            for side in (0, 1)
-        )
-        common.append(stack(said, truth, thresholds, len(truth) / inflation))
-    weights, agreements = np.array(common, np.float32), []
-    for (said, truth), own in zip(parts, known, strict=True):
-        series = (
-            np.nan_to_num(truth),
-            np.einsum("etkd,kd->etk", said, weights) * own,
-            own,
-        )
-        truth, decoded, counted = (x.reshape(-1, len(weights)) for x in series)
-        agreements.append(Agreement.of(truth, decoded, counted, reach=256))
+        said, truth = (np.hstack([own[side][k] for own in series]) for side in (0, 1))
+        known = np.isfinite(truth)
+        said, truth = said.compress(known, 1).T, truth[known]
+        weights[k] = stack(said, truth, thresholds, len(truth) / inflation)
+    agreements = []
+    for said, truth in series:
+        known = np.isfinite(truth)
+        decoded = (weights[:, None] @ said)[:, 0] * known
+        truth = np.where(known, truth, 0)
+        agreements.append(Agreement.of(truth.T, decoded.T, known.T, reach=256))
     slopes = pool_slopes(agreements, np.ones(len(parts)))
     return [weights * own[:, None] for own in slopes]
 
