@@ -12,7 +12,7 @@ import pandas as pd
 from real_peers import rcca
 from real_tasks import Split, all_codes, cvep_splits, identified
 
-from mne_hpc import HybridPredictiveCoder
+from mne_hpc import HybridPredictiveCoder, RidgeDecoder
 from mne_hpc.live import LiveDecoder
 
 SECONDS = (20, 60, 120)
@@ -34,9 +34,7 @@ def person(split: Split, subject: int) -> dict[tuple[str, int], float]:
     for seconds in SECONDS:
         data = train[: seconds // 10], y[: seconds // 10]
         models["calibrate", seconds] = copy.deepcopy(known).calibrate(*data)
-        models["fit from nothing", seconds] = HybridPredictiveCoder(random_state=0).fit(
-            *data
-        )
+        models["fit from nothing", seconds] = RidgeDecoder().fit(*data)
         chosen = rcca((*data, test, y_test[mine]), codes).identify(test)
         found["rCCA", seconds] = np.mean(
             chosen == test.metadata[["stimulus"]].to_numpy()

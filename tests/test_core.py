@@ -303,3 +303,13 @@ def test_a_decoder_of_held_frames_nears_the_regression_at_the_frame_rate():
     lagged = np.hstack([np.roll(x, lag, 0) for lag in lags]).reshape(-1, 2, 13).mean(1)
     best = correlation(lagged @ np.linalg.lstsq(lagged, frames)[0], frames)
     assert best - found[1] < (best - found[0]) / 3
+
+
+def test_twenty_seconds_of_eight_real_channels_identify_unseen_codes():
+    epochs, y = datasets.cvep.load_epochs(4)
+    codes = epochs.metadata["stimulus"].to_numpy()
+    train, test = np.flatnonzero(codes % 4 > 1)[:2], codes % 4 == 1
+    model = RidgeDecoder().fit(epochs[train], y[train])
+    candidates = y[np.unique(codes, return_index=True)[1], 120:240]
+    chances = model.identify(epochs[test].crop(2, 4, include_tmax=False), candidates)
+    assert np.mean(chances.argmax(1) == codes[test]) > 0.5  # chance is 0.05

@@ -162,15 +162,15 @@ def _solve(
     """Yield each penalty's weights, (n_unknowns, N_FOLDS + 1, n_outputs), and sums."""
     total = crosses.sum(1, keepdims=True)
     rest = np.hstack([(total - crosses) / (1 - shares).clip(0.01), total])
+    flat = np.asfortranarray(rest.reshape(len(gram), -1), np.float32)
     for penalty in np.multiply(penalties, np.trace(gram) / len(gram) + 1e-12):
         shifted = gram.astype(float)
         shifted.flat[:: len(gram) + 1] += penalty
-        root = linalg.cho_factor(shifted.T, True, True, check_finite=False)
-        weights = linalg.cho_solve(
-            root, rest.reshape(len(gram), -1), check_finite=False
-        )
+        # Only the decomposition needs double precision.
+        root = linalg.cholesky(shifted.T, True, True, False).astype(np.float32)
+        weights = linalg.cho_solve((root, True), flat, check_finite=False)
         weights = weights.reshape(rest.shape)
         held = weights[:, :-1]
         # The Gram matrix times the weights follows from the equations just solved.
         powers = shares * (held * (rest[:, :-1] - penalty * held)).sum(0)
-        yield weights.astype(np.float32), (held * crosses).sum((0, 1)), powers.sum(0)
+        yield weights, (held * crosses).sum((0, 1)), powers.sum(0)

@@ -151,6 +151,9 @@ class _Fold:
             votes = np.vstack([votes, (root @ self.others.courses).T])
         sizes, axes = _leading(votes, _N_SHARED)
         trust = _above_noise(sizes, _N_SHARED)
+        if len(sizes) <= _N_SHARED:  # so none tells the noise; its expected size does
+            freedom = np.trace(linalg.cho_solve((root, False), self.gram))
+            trust = (1 - freedom / (sizes**2 + 1e-20)).clip(1e-3)
         axes, strengths = axes[: len(trust)], trust * sizes[: len(trust)]
         courses = linalg.solve_triangular(root, axes.T, check_finite=False)
         left, own, right = np.linalg.svd(white @ axes.T * trust, full_matrices=False)
