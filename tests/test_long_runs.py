@@ -159,3 +159,12 @@ def test_fast_paths_agree_with_the_plain_one(viewing, tmp_path, device, option):
     np.testing.assert_allclose(
         on_cpu.predict(*viewing), plain.predict(*viewing), atol=0.03
     )
+
+
+@cuda
+@pytest.mark.slow
+def test_training_in_cuda_graphs(viewing):
+    options = dict(compile=True, compile__mode="reduce-overhead", resident=True)
+    model = HybridPredictiveCoder(max_epochs=4, random_state=0, **options).fit(*viewing)
+    assert model.history[-1, "train_loss"] < model.history[0, "train_loss"]
+    assert np.isfinite(model.predict(*viewing)).all()

@@ -340,6 +340,7 @@ class HybridPredictiveNet(EEGModuleMixin, nn.Module):
             ahead,
         )
 
+    @torch.compiler.disable  # a CUDA graph cannot hold shapes that follow the data
     def _read_signals(
         self, scaled: Tensor, good: Tensor, subjects: Tensor, active: Tensor
     ) -> tuple[Gaussian, Tensor]:
